@@ -1,0 +1,1 @@
+"""Events, findings, policy and the socket protocol. Standard library only."""

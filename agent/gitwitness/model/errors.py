@@ -1,0 +1,79 @@
+"""Situations that a user can act on. Each carries its remedy and its exit status."""
+
+EXIT_USAGE = 2
+EXIT_UNVERIFIED = 42
+EXIT_VIOLATED = 90
+EXIT_UNOBSERVED = 91
+
+
+class GitwitnessError(Exception):
+    exit_status = EXIT_UNOBSERVED
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message, remedy)
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.remedy}" if self.remedy else self.message
+
+
+class UsageError(GitwitnessError):
+    """A bad option, or a bad value in a file that the user wrote."""
+
+    exit_status = EXIT_USAGE
+
+
+class NotARepository(GitwitnessError):
+    pass
+
+
+class CorruptRepository(GitwitnessError):
+    pass
+
+
+class NoPrivilege(GitwitnessError):
+    def __init__(self, message: str) -> None:
+        super().__init__(
+            message,
+            "Run as root, allow sudo, or start `gitwitness daemon` on this host. "
+            "--portable (for pytest, --gitwitness=portable) needs no privilege, and sees less.",
+        )
+
+
+class BccNotInstalled(GitwitnessError):
+    def __init__(self, message: str) -> None:
+        super().__init__(
+            message,
+            "Install the distribution's package: `apt install python3-bpfcc` or `dnf install python3-bcc`. "
+            "The PyPI package named bcc is unrelated.",
+        )
+
+
+class UnsupportedKernel(GitwitnessError):
+    def __init__(self, message: str) -> None:
+        super().__init__(message, "gitwitness needs Linux 5.17 or later with BTF and fanotify. Or use --portable.")
+
+
+class CannotWatch(GitwitnessError):
+    pass
+
+
+class AgentUnreachable(GitwitnessError):
+    pass
+
+
+class Refused(GitwitnessError):
+    """The agent, or a guard, turned the request down."""
+
+
+class JournalError(GitwitnessError):
+    pass
+
+
+class WorktreeIsolationError(GitwitnessError):
+    pass
+
+
+class CannotStart(GitwitnessError):
+    pass
