@@ -1,0 +1,1 @@
+"""The process tree, scopes and verdicts. Pure: events go in and findings come out."""
