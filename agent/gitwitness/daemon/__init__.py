@@ -1,0 +1,1 @@
+"""The socket server, checkout discovery and metrics."""

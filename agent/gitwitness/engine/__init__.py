@@ -1,0 +1,1 @@
+"""Joins the kernel's sources, git's readers, the judge and the journal."""

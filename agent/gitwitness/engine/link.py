@@ -1,0 +1,104 @@
+"""The agent's end of a runner adapter: its scope marks, and the beacon that tells it when to wait for us."""
+
+import fcntl
+import json
+import os
+import select
+from typing import Any
+
+from gitwitness.judge.runs import Adapter, Run
+from gitwitness.judge.tree import Task
+from gitwitness.model.errors import GitwitnessError, Refused
+from gitwitness.model.findings import Finding
+from gitwitness.model.policy_file import marker_rule
+from gitwitness.model.protocol import LOST, MARK_PIPE_BYTES, MAX_NAME_LENGTH, REQUEST_LIMIT
+from gitwitness.model.scope import NO_SCOPE, Scope
+
+MAX_MARKS = 4_000_000
+
+
+class Link:
+    def __init__(self, run: Run, process: Task, source: str, readiness: select.epoll) -> None:
+        self.run, self.process, self._source = run, process, source
+        self.adapter = run.adapters.get(process) or Adapter()
+        self.undelivered: dict[str, Finding] = {}
+        self.pipe: int | None = None
+        self._partial, self._count = b"", 0
+        # Readable while events are queued, and from just before we take any until the adapter has heard the verdict.
+        self._signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._signalled = False
+        self.beacon = select.epoll()
+        for fd in (self._signal, readiness.fileno()):
+            self.beacon.register(fd, select.EPOLLIN)
+
+    def open_pipe(self) -> int:
+        """Returns the end that the adapter writes its marks to."""
+        self.pipe, writer = os.pipe2(os.O_CLOEXEC)
+        os.set_blocking(self.pipe, False)
+        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, MARK_PIPE_BYTES)
+        return writer
+
+    def signal(self) -> None:
+        if not self._signalled:
+            os.eventfd_write(self._signal, 1)
+            self._signalled = True
+
+    def clear(self) -> None:
+        if self._signalled:
+            os.eventfd_read(self._signal)
+            self._signalled = False
+
+    def read_marks(self) -> bool:
+        """False once no more will be read."""
+        assert self.pipe is not None
+        try:
+            data = os.read(self.pipe, MARK_PIPE_BYTES)
+        except BlockingIOError:
+            return True
+        lines, _, self._partial = (self._partial + data).rpartition(b"\n")
+        try:
+            if len(self._partial) > REQUEST_LIMIT:
+                raise Refused("a mark is too long")
+            for row in json.loads(b"[%b]" % lines.replace(b"\n", b",")):
+                self.mark(*row)
+        except (ValueError, TypeError, RecursionError, GitwitnessError) as error:
+            self.lose("bad adapter", f"it sent a mark that cannot be used: {error}")
+            return False
+        return bool(data)
+
+    def mark(
+        self,
+        time: Any,
+        thread: Any,
+        test: Any = None,
+        phase: Any = None,
+        fixture: Any = None,
+        during: Any = None,
+        allow: Any = (),
+    ) -> None:
+        """Every value comes straight from the client."""
+        if thread == LOST:
+            self.lose("timeout", "the agent did not answer a test runner in time", int(time))
+            return
+        for name in (test, phase, fixture, during):
+            if name is not None and (type(name) is not str or len(name) > MAX_NAME_LENGTH):
+                raise Refused(f"a name must be a string of {MAX_NAME_LENGTH} characters at most")
+        self._count += 1
+        if self._count > MAX_MARKS:
+            raise Refused(f"an adapter is limited to {MAX_MARKS} marks")
+        rules = tuple(marker_rule(rule, "a marker") for rule in allow) if allow else ()
+        scope = Scope(test, phase, fixture, during, rules, self._source) if test or phase or fixture else NO_SCOPE
+        self.run.mark(self.adapter, int(thread), int(time), scope)
+        self.run.adapters[self.process] = self.adapter
+
+    def lose(self, reason: str, detail: str, time: int | None = None) -> None:
+        self.run.add_gap(reason, detail)
+        for thread in list(self.adapter.timelines):
+            # Marks may be missing from the last one on, unless the adapter said when it gave up.
+            self.run.mark(self.adapter, thread, time or 0, NO_SCOPE)
+
+    def close(self) -> None:
+        self.beacon.close()
+        os.close(self._signal)
+        if self.pipe is not None:
+            os.close(self.pipe)

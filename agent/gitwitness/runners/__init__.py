@@ -1,0 +1,1 @@
+"""What runs inside or beside the tests: the socket client, the pytest plugin and other adapters."""

@@ -1,0 +1,192 @@
+"""An audit hook that refuses mutating git commands before they start, and notices this process's own writes."""
+
+import os
+import re
+import shlex
+import stat
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from gitwitness.git.aim import is_aimed_at
+from gitwitness.git.command_line import is_git, parse_command
+from gitwitness.git.files import LOCAL
+from gitwitness.model.events import Effect, GitCommand, Image, Role
+from gitwitness.model.findings import Change
+from gitwitness.model.policy import Suspect
+from gitwitness.model.redact import redact_argv
+from gitwitness.model.scope import NO_SCOPE
+from gitwitness.runners.witness import Witness
+
+LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
+# The arguments of each audit event that hold a path, and the directory descriptor that it is relative to.
+WRITING_EVENTS = {
+    "os.remove": ((0, 1),),
+    "os.rename": ((0, 2), (1, 3)),
+    "os.link": ((1, 3),),
+    "os.symlink": ((1, 2),),
+    "os.chmod": ((0, 2),),
+    "os.truncate": ((0, None),),
+    "shutil.rmtree": ((0, None),),
+}
+_SHELL_SYNTAX = re.compile(r"[$`;&|<>(){}*?\[~#\\\n]")
+_NEVER_TOUCH_CONFIG = ("commit", "add", "tag", "reset", "rm", "mv", "clean", "stash", "restore", "update-ref", "merge")
+
+
+class RefusedCommand(PermissionError):
+    pass
+
+
+class Guard:
+    def __init__(self, witness: Witness) -> None:
+        self._witness = witness
+        self._busy = threading.local()
+        handlers: dict[str, Callable[..., None]] = {
+            "subprocess.Popen": self._on_spawn,
+            "os.posix_spawn": self._on_exec,
+            "os.exec": self._on_exec,
+            "os.system": lambda line: self._on_spawn("/bin/sh", ["/bin/sh", "-c", line], None, None),
+            **witness.audit_handlers(),
+        }
+        if witness.wants_writes:
+            handlers["open"] = lambda path, _, flags: self._on_write(path, None) if flags & WRITE_FLAGS else None
+            for event, places in WRITING_EVENTS.items():
+                handlers[event] = self._writer(places, follows=event in ("os.chmod", "os.truncate"))
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in handlers:
+                self._handle(handlers[event], arguments)
+
+        sys.addaudithook(hook)
+
+    def _handle(self, handler: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+        if not self._witness.active or getattr(self._busy, "now", False):
+            return
+        self._busy.now = True
+        try:
+            handler(*arguments)
+        except RefusedCommand:
+            raise
+        except (OSError, ValueError, TypeError):
+            pass  # the call itself will say what is wrong with its arguments
+        finally:
+            self._busy.now = False
+
+    def _on_exec(self, program: Any, argv: Any, env: Mapping[Any, Any] | None) -> None:
+        # subprocess may go on to call posix_spawn, for a command that has been looked at already.
+        if sys._getframe(3).f_globals.get("__name__") != "subprocess":
+            self._on_spawn(program, argv, None, env)
+
+    def _on_spawn(self, program: Any, argv: Any, cwd: Any, env: Mapping[Any, Any] | None) -> None:
+        program = os.fsdecode(program)
+        if program == "/bin/sh" and len(argv) == 3 and argv[1] == "-c":  # shell=True
+            line = os.fsdecode(argv[2])
+            if not line.startswith("git ") or _SHELL_SYNTAX.search(line):
+                return
+            program, argv = "git", shlex.split(line)
+        if not is_git(program):
+            return
+        words = [os.fsdecode(word) for word in argv]
+        command = parse_command(words)
+        if command.effect is not Effect.WRITES:
+            return
+        variables = os.environ if env is None else {os.fsdecode(k): os.fsdecode(v) for k, v in env.items()}
+        directory = os.path.abspath(os.fsdecode(cwd)) if cwd is not None else os.getcwd()
+        if self._is_own_repository(command, directory, variables):
+            return
+        witness = self._witness
+        if not is_aimed_at(witness.layout, command, directory, variables, LOCAL) or self._may_be_allowed(command):
+            return
+        site, refused = call_site(witness.repository.worktree), not witness.policy.warn_only
+        located = {name: variables[name] for name in LOCATION_VARIABLES if name in variables}
+        # Recorded first, so that `except Exception` cannot hide it.
+        witness.note_git(Image(program, words, directory, located, command), site, refused)
+        if refused:
+            line = shlex.join(redact_argv(words))
+            raise RefusedCommand(
+                f"gitwitness refused `{line}` at {site}: it would change {witness.repository.worktree}"
+            )
+
+    def _is_own_repository(self, command: GitCommand, cwd: str, variables: Mapping[str, str]) -> bool:
+        """The usual case, settled with one system call: git runs at the top of a fixture's repository."""
+        if command.git_dir or command.config_file or any(name in variables for name in LOCATION_VARIABLES):
+            return False
+        if command.subcommand == "init":
+            return False
+        try:
+            status = os.stat(os.path.join(cwd, command.directory, ".git", "objects"))
+        except OSError:
+            return False
+        return stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in self._live_stores
+
+    @cached_property
+    def _live_stores(self) -> set[tuple[int, int]]:
+        layout = self._witness.layout
+        paths = [f"{git_dir}/objects" for git_dir in (layout.common_dir, *layout.grafts)]
+        return {(status.st_dev, status.st_ino) for status in map(os.stat, filter(os.path.exists, paths))}
+
+    def _may_be_allowed(self, command: GitCommand) -> bool:
+        """If a rule might cover what it will do, let it run and be judged by what it does."""
+        witness = self._witness
+        scope, policy = witness.scope_of_thread(), witness.policy
+        if policy.own_branch and scope is NO_SCOPE:
+            return True
+        programs = {"git", *(os.path.basename(word) for word in (sys.executable, *sys.orig_argv[:2]))}
+        suspect = Suspect(scope.test, scope.fixture, programs, command.subcommand)
+        if command.config_key:
+            kind = "global-config" if command.config_file in ("--global", "--system") else "config"
+            change = Change(kind=kind, path=None, name=command.config_key)
+            rules = policy.rules_for(suspect, scope.allow)
+            return kind not in policy.never_allow and any(r._replace(path=None).covers(change, suspect) for r in rules)
+        for rule in policy.rules_for(suspect, scope.allow):
+            if rule.kind == "command":
+                if rule.covers(Change(kind="command", path=None, name=command.subcommand), suspect):
+                    return True
+            elif rule.kind not in ("config", "global-config", "hook") or command.subcommand not in _NEVER_TOUCH_CONFIG:
+                return True
+        return False
+
+    def _writer(self, places: Sequence[tuple[int, int | None]], follows: bool) -> Callable[..., None]:
+        def handler(*arguments: Any) -> None:
+            for path, directory in places:
+                self._on_write(arguments[path], None if directory is None else arguments[directory], follows)
+
+        return handler
+
+    def _on_write(self, path: Any, directory: int | None, follows: bool = True) -> None:
+        if isinstance(path, int):
+            return
+        path = os.fsdecode(path)
+        if directory not in (None, -1) and not os.path.isabs(path):
+            path = os.path.join(os.readlink(f"/proc/self/fd/{directory}"), path)
+        parent, name = os.path.split(path)
+        path = os.path.realpath(path) if follows else os.path.join(os.path.realpath(parent), name)
+        layout = self._witness.layout
+        slot = layout.slot(path)
+        if slot and slot.role is Role.LOCK:  # a library's first step, and under --block its only one
+            path = path.removesuffix(".lock")
+            slot = layout.slot(path)
+        if slot and slot.role is Role.GUARDED:
+            self._witness.note_write(path, slot, call_site(self._witness.repository.worktree))
+
+
+def call_site(worktree: str) -> str | None:
+    """The innermost frame that is the project's own, or else the innermost outside the standard library."""
+    library = sysconfig.get_path("stdlib")
+    own_package = os.path.dirname(os.path.dirname(__file__))
+    fallback = None
+    frame = sys._getframe(1)
+    while frame.f_back:
+        file = frame.f_code.co_filename
+        is_installed = "/site-packages/" in file or "/dist-packages/" in file
+        if not file.startswith(("<", own_package)) and (is_installed or not file.startswith(library)):
+            site = f"{file.removeprefix(worktree + '/')}:{frame.f_lineno}"
+            if not is_installed:
+                return site
+            fallback = fallback or site
+        frame = frame.f_back
+    return fallback

@@ -1,0 +1,106 @@
+"""What concerns this worktree alone, so that a sibling's work leaves it unchanged."""
+
+import os
+from contextlib import suppress
+
+from gitwitness.git.discovery import Repository
+from gitwitness.git.files import LOCAL
+from gitwitness.git.layout import Layout
+from gitwitness.git.meaning import config_values, fingerprint
+from gitwitness.git.state import State, disk_source, shared_dir
+from gitwitness.model.findings import Change
+from gitwitness.model.redact import redact_setting
+
+Key = tuple[str, str, str | None]  # a change's kind, path and name
+Signature = tuple[int, int, int, int] | None
+ATTEMPTS = 5
+
+
+def signature(path: str) -> Signature:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode
+
+
+class Snapshot:
+    """Checking costs one stat for each of a dozen files, however large the repository is."""
+
+    def __init__(self, repository: Repository, layout: Layout) -> None:
+        self._common_dir, self._git_dir, self._layout = repository.common_dir, repository.private_dir, layout
+        self._configs, self._hook_dirs = layout.config_files(self._git_dir), layout.hook_directories()
+        self._paths: list[str] = []
+        self._signatures: list[Signature] = []
+        self.branch, self.commit = self._head()
+        self._values = self._read()
+
+    def _head(self) -> tuple[str | None, str | None]:
+        with suppress(ValueError):
+            return State(disk_source(self._common_dir)).head(self._git_dir)
+        return None, None
+
+    def changes(self) -> list[Change]:
+        """What has changed since the last call."""
+        if list(map(signature, self._paths)) == self._signatures:
+            return []
+        before, after = self._values, self._read()
+        self._values = after
+        changes = []
+        for key in sorted({key for key, _ in before.items() ^ after.items()}, key=str):
+            kind, path, name = key
+            old, new = before.get(key), after.get(key)
+            if name and kind.endswith("config"):
+                (name, old), new = redact_setting(name, old), redact_setting(name, new)[1]
+            changes.append(Change(kind=kind, path=path, name=name, before=old, after=new))
+        return changes
+
+    def _read(self) -> dict[Key, str]:
+        """A sibling's gc moves our branch from one file to another, so read until nothing moved meanwhile."""
+        values: dict[Key, str] = {}
+        for _ in range(ATTEMPTS):
+            hooks = self._layout.hook_files()
+            refs = [self._git_dir + "HEAD", self._git_dir + "reftable/tables.list", "reftable/tables.list"]
+            refs += [self.branch, "packed-refs"] if self.branch else []
+            self._paths = [*self._configs, *self._hook_dirs, *hooks, *(f"{self._common_dir}/{n}" for n in set(refs))]
+            self._signatures = list(map(signature, self._paths))
+            with suppress(ValueError):
+                values = self._config_values() | self._hook_values(hooks)
+                values |= self._ref_values()
+                if list(map(signature, self._paths)) == self._signatures:
+                    break
+        return values
+
+    def _ref_values(self) -> dict[Key, str]:
+        state = State(disk_source(self._common_dir))
+        values = {("head", self._git_dir + "HEAD", "HEAD"): state.ref(self._git_dir, "HEAD")}
+        if self.branch:
+            values["ref", self.branch, self.branch] = state.ref(shared_dir(self._git_dir), self.branch)
+        return {key: value for key, value in values.items() if value}
+
+    def _hook_values(self, hooks: list[str]) -> dict[Key, str]:
+        return {
+            ("hook", self._relative(path), os.path.basename(path)): fingerprint(content)
+            + ("" if os.access(path, os.X_OK) else " (not executable)")
+            for path in hooks
+            if (content := LOCAL.read(path)) is not None
+        }
+
+    def _config_values(self) -> dict[Key, str]:
+        values: dict[Key, str] = {}
+        own = (self.branch or "").removeprefix("refs/heads/")
+        for path, kind in self._configs.items():
+            content = LOCAL.read(path)
+            try:
+                settings = config_values(content)
+            except ValueError:
+                values[kind, self._relative(path), None] = fingerprint(content or b"")
+                continue
+            for key, value in settings.items():
+                section, _, rest = key.partition(".")
+                if section != "branch" or rest.rpartition(".")[0] in (own, ""):
+                    values[kind, self._relative(path), key] = value
+        return values
+
+    def _relative(self, path: str) -> str:
+        return path.removeprefix(self._common_dir + "/")

@@ -1,0 +1,1 @@
+"""Operations on worktrees. They run as the user, never in the daemon."""
