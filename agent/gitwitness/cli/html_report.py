@@ -123,4 +123,6 @@ def render_html(found: Envelope, tests: Sequence[SeenTest]) -> str:
             _card(page, finding, first=title == "First cause")
     if len(found["violations"]) > MAX_CARDS:
         _add(page, "p", f"Only the first {MAX_CARDS} are shown. The JSON report has them all.")
-    return f"<!doctype html>\n{tostring(root, 'unicode', method='html')}\n"
+    # The XML serialiser, since the HTML one leaves < as it is in attributes.
+    markup = tostring(root, "unicode", short_empty_elements=False).replace("</meta>", "")
+    return f"<!doctype html>\n{markup}\n"

@@ -87,8 +87,11 @@ class Marks:
             slot = self._layout.slot(path)
             # Who opens HEAD and config tells which git commands work on this repository.
             may_be_git_dir = slot and (slot.path == "." or slot.git_dir == slot.path + "/" or "modules/" in slot.path)
-            self._mark_directory(fd, path, IN_TREE | (fan.FAN_OPEN if may_be_git_dir else 0))
             self._subdirectories.setdefault(os.path.dirname(path), set()).add(path)
+            try:
+                self._mark_directory(fd, path, IN_TREE | (fan.FAN_OPEN if may_be_git_dir else 0))
+            except OSError as error:
+                self._on_failure(path, error)
             entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in os.scandir(fd)]
         if ("HEAD", False) in entries:
             self._layout.note_git_dir(path)

@@ -13,11 +13,11 @@ from gitwitness.git.files import Files, is_within
 from gitwitness.git.layout import Layout
 from gitwitness.git.meaning import explain
 from gitwitness.model.errors import CannotWatch
-from gitwitness.model.events import CREATED, MODIFIED, REPLACED, Batch, Delta, Role, Slot
+from gitwitness.model.events import CREATED, MODIFIED, REPLACED, Batch, Delta, Role, Slot, Write
 from gitwitness.model.findings import Change
 from gitwitness.model.protocol import kernel_time
 
-READ_ATTEMPTS = 3
+READ_ATTEMPTS = 6
 _UNSUPPORTED = (errno.EOPNOTSUPP, errno.ENODEV, errno.EXDEV, errno.EINVAL, errno.EOVERFLOW)
 
 
@@ -30,7 +30,8 @@ class Observer:
         self.marks = Marks(layout, files, bounded, self._failed)
         self.reader = WriteReader(layout, files, self.marks, self.mirror)
         self._add_gap: Callable[[str, str], None] | None = None
-        self._blurred: dict[str, Slot] = {}
+        self._later: list[Write] = []
+        self._touched_later: dict[str, Slot] = {}
         self._complete_to = kernel_time()
         try:
             self._scan()
@@ -40,8 +41,12 @@ class Observer:
             raise
         self._add_gap = add_gap
 
+    def is_behind(self) -> bool:
+        """Whether it has taken writes from the queue that no batch has had yet."""
+        return bool(self._later)
+
     def has_news(self) -> bool:
-        return bool(self._blurred) or self.marks.group.pending()
+        return self.is_behind() or self.marks.group.pending()
 
     def quiet_batch(self, time: int) -> Batch:
         """For when there was no news at a moment after `time`."""
@@ -50,16 +55,20 @@ class Observer:
 
     def next_batch(self) -> Batch:
         batch = self.quiet_batch(kernel_time())
-        slots = self._blurred | self.reader.drain(batch.writes)
-        unsettled, states = dict(slots), dict[str, FileState | None]()
+        self._touched_later |= self.reader.drain(self._later)
+        slots: dict[str, Slot] = {}
+        states: dict[str, FileState | None] = {}
         # A reading holds only if no further write to that file came before it was done.
         for _ in range(READ_ATTEMPTS):
-            if unsettled:
-                states |= self._read(unsettled)
-                unsettled = self.reader.drain(batch.writes)
-                slots |= unsettled
-        self._blurred = unsettled
-        states |= dict.fromkeys(unsettled, BLURRED)
+            batch.writes += self._later
+            slots |= self._touched_later
+            states |= self._read(self._touched_later)
+            self._later = []
+            self._touched_later = self.reader.drain(self._later)
+            spoilt = [path for path, slot in self._touched_later.items() if path in slots and slot.role is not Role.LOCK]
+            if not spoilt:
+                break
+        states |= dict.fromkeys(spoilt, BLURRED)
         batch.until = kernel_time()
 
         replaced = {path: self.mirror.put(path, state) for path, state in states.items()}
@@ -142,13 +151,15 @@ class Observer:
         return state
 
     def _failed(self, path: str, error: OSError) -> None:
+        if error.errno in (*_UNSUPPORTED, errno.EACCES) and not is_within(path, self.layout.common_dir):
+            return  # hooks on a network share, say, which the reconciler still compares
         if self._add_gap:
             self._add_gap("unwatched", f"{path}: {error.strerror}")
-        elif is_within(path, self.layout.common_dir) or error.errno not in _UNSUPPORTED:
-            remedy = "Check its permissions, and `sysctl fs.fanotify.max_user_marks`."
-            if error.errno in _UNSUPPORTED:
-                remedy = "Its file system refuses fanotify marks. Move the checkout to a local one, or use --portable."
-            raise CannotWatch(f"cannot watch {path}: {error.strerror}", remedy)
+            return
+        remedy = "Check its permissions, and `sysctl fs.fanotify.max_user_marks`."
+        if error.errno in _UNSUPPORTED:
+            remedy = "Its file system refuses fanotify marks. Move the checkout to a local one, or use --portable."
+        raise CannotWatch(f"cannot watch {path}: {error.strerror}", remedy)
 
 
 def _await_renames(directory: int) -> None:

@@ -136,7 +136,7 @@ class Session:
                         lambda actor: bool(actor.blame.scope.test) and is_behind(link, actor)
                     )
             # Neither a lock's holder dying nor a blocked write gives an event.
-            if not watch.judge.holds_locks() and not self.run.blocked:
+            if not (watch.judge.holds_locks() or self.run.blocked or watch.observer.is_behind()):
                 link.clear()
             findings = storable_json(list(link.undelivered.values()))
             link.undelivered.clear()

@@ -72,12 +72,13 @@ class Watch:
         self.facts.branch, self.facts.commit = self.site.head(repository.private_dir)
         self.judge = Judge(engine.tree, self.site, self.facts, jurisdiction)
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._thread = threading.Thread(target=self._serve, name="watch", daemon=True)
         self._wakeup_lock = threading.Lock()
         self._jobs: deque[Callable[[], None]] = deque()
 
     def start(self) -> None:
         self._engine.watches.add(self)
-        threading.Thread(target=self._serve, name="watch", daemon=True).start()
+        self._thread.start()
 
     def defer(self, job: Callable[[], None]) -> None:
         """Do this on the watch's own thread, where it can keep no other repository waiting. Takes no lock."""
@@ -98,7 +99,7 @@ class Watch:
         for fd in (self.observer.marks.group.readiness.fileno(), self._wakeup):
             waiting.register(fd, select.POLLIN)
         while not self.closed:
-            waiting.poll(SETTLE_SECONDS * 1000 if self.judge.docket or self.observer.has_news() else None)
+            waiting.poll(0 if self.observer.is_behind() else SETTLE_SECONDS * 1000 if self.judge.docket else None)
             with contextlib.suppress(BlockingIOError):
                 os.eventfd_read(self._wakeup)
             self.sync()
@@ -130,6 +131,8 @@ class Watch:
                     self._publish(settles)
             finally:
                 self.busy_since = None
+                if threading.current_thread() is not self._thread and (self.judge.docket or self.observer.is_behind()):
+                    self.defer(lambda: None)  # the queue that would have woken it is empty now
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:

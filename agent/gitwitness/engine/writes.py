@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 
 from gitwitness.engine.marks import Marks
 from gitwitness.engine.mirror import Mirror
@@ -41,6 +42,7 @@ class WriteReader:
         self._writes, self._touched = writes, {}
         events = self._marks.group.drain()
         self.events += len(events)
+        own_tid = threading.get_native_id()
         for mask, tid, entry, destination, handle in events:
             if mask & fan.FAN_RENAME:
                 self._at_entry(entry, tid, DELETED | mask & DIRECTORY, handle)
@@ -48,7 +50,7 @@ class WriteReader:
             elif entry is None:  # an overflow, or a link count that changed
                 self.overflowed |= bool(mask & fan.FAN_Q_OVERFLOW)
             elif mask & OPERATIONS & ~DIRECTORY == OPENED:
-                if entry[1] in (b"HEAD", b"config"):
+                if entry[1] in (b"HEAD", b"config") and tid != own_tid:
                     self._at_entry(entry, tid, OPENED, None)
             elif mask & OPERATIONS & ~DIRECTORY:
                 self._at_entry(entry, tid, mask & OPERATIONS & ~OPENED, handle)

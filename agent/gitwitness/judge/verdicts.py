@@ -1,5 +1,6 @@
 """Which writes count, and against whom."""
 
+import re
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, Protocol
 
@@ -51,6 +52,11 @@ class Made(NamedTuple):
     actor: Actor
     slot: Slot
     inferred: bool
+
+
+def _is_staging_in_hook(write: Write) -> bool:
+    """`git commit -a` gives its hooks its own lock as their index."""
+    return write.operations == REPLACED and bool(re.search(r"(^|/)(index|next-index-\d+)\.lock$", write.slot.path))
 
 
 class Judge:
@@ -146,9 +152,9 @@ class Judge:
             foreign = not own and not held.inferred
         if operations & DELETED:
             self._locks.pop(path, None)
-        elif operations & APPEARED:
+        elif operations & APPEARED and not foreign:
             self._locks[path] = Made(actor, write.slot, write.inferred)
-        return foreign
+        return foreign and not (_is_staging_in_hook(write) and actor.only_reads)
 
     def _directory_counts(self, write: Write, actor: Actor | None, delta: Delta) -> bool:
         slot, operations = write.slot, write.operations
@@ -176,7 +182,7 @@ class Judge:
         self, writes: list[tuple[Actor | None, Write]], delta: Delta, batch: Batch, actors: dict[int, Actor | None]
     ) -> None:
         first = writes[0][1]
-        slot = first.slot
+        slot = first.slot._replace(kind="index") if _is_staging_in_hook(first) else first.slot
         known = [actor for actor, _ in writes if actor]
         if len(known) < len(writes):
             self._jurisdiction.add_gap("unknown writer", slot.path)

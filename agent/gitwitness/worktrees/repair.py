@@ -20,7 +20,7 @@ from gitwitness.model.findings import Change, Envelope, timestamp
 from gitwitness.model.redact import redact_argv
 from gitwitness.worktrees.model import run_git
 
-UNDO, FINE, KEPT, CANNOT = "undo", "fine", "kept", "cannot"
+UNDO, FINE, KEPT, CANNOT, NOTE = "undo", "fine", "kept", "cannot", "note"
 # git must be able to run before refs can be mended, and HEAD must leave a branch before that is deleted.
 ORDER = ("config", "global-config", "hook", "lock", "worktree", "head", "ref", "index")
 _LOST_EDITS = "uncommitted edits and untracked files that it overwrote or deleted are in no copy"
@@ -111,7 +111,7 @@ class Repair:
             kinds = {change["kind"] for change in finding["changes"]}
             words = {word for process in finding["ancestry"][:2] for word in process.get("argv", ())}
             if "index" in kinds and "command" not in kinds and words & _OVERWRITE_FILES:
-                yield "working files", Step(CANNOT, f"they are left as they are, and {_LOST_EDITS}")
+                yield "working files", Step(NOTE, f"they are left as they are; any {_LOST_EDITS}")
             if finding["omitted_changes"]:
                 yield "more changes", Step(CANNOT, f"{finding['omitted_changes']} were too many to record")
 
@@ -128,6 +128,8 @@ class Repair:
             return self._ref(change, change["name"])
         if kind == "index" and change["name"]:
             return self._index_entry(change, change["name"])
+        if kind == "index" and os.path.exists(path):
+            return Step(NOTE, "it was rewritten, and no entry is known to have changed")
         if kind == "lock":
             if not os.path.exists(path):
                 return _AS_IT_WAS

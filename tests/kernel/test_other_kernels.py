@@ -1,0 +1,41 @@
+"""The kernel-facing tests again, on the distribution's kernels under QEMU.
+
+CI boots each for a short selection. GITWITNESS_TEST_KERNEL_ARGS gives pytest another.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from support.tools import PATH, PROJECT, TOOLS, need, unavailable
+
+SELECTION = "tests/kernel/test_probes.py tests/scenarios/test_smoke.py -k 'prime or smoke'"
+
+
+@pytest.mark.parametrize("series", ["6.1", "6.12"])
+def test_on(series, scratch):
+    kernel = TOOLS / "kernels" / series
+    if not (kernel / "initramfs").exists():
+        unavailable(f"needs Linux {series}; run tests/run")
+    arguments = os.environ.get("GITWITNESS_TEST_KERNEL_ARGS", SELECTION)
+    (scratch / "job").write_text(
+        f"""export PATH={shlex.quote(PATH)} HOME=/tmp GITWITNESS_NO_SKIPS=1 GITWITNESS_TEST_SLOWNESS=20
+        /run/busybox ip link set lo up; uname -r; cd /run/project
+        {sys.executable} -B -m pytest -q -p no:cacheprovider --tb=short {arguments}; echo "exit $?"
+        """
+    )
+    shares = {"host": "/,readonly=on,multidevs=remap", "project": f"{PROJECT},readonly=on", "shared": scratch}
+    command = [need("qemu-system-x86_64"), "-accel", "tcg", "-smp", "2", "-m", "2G", "-nic", "none", "-nographic", "-no-reboot"]
+    command += ["-kernel", kernel / "vmlinuz", "-initrd", kernel / "initramfs", "-append", "console=ttyS0 quiet panic=-1"]
+    for tag, path in shares.items():
+        command += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none"]
+    seconds = 600 if arguments == SELECTION else None
+    console = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds).stdout
+    assert (scratch / "output").exists(), console.decode(errors="replace")[-3000:]
+    output = (scratch / "output").read_text()
+    print(output)
+    assert output.startswith(f"{series}.")
+    assert output.endswith("exit 0\n")

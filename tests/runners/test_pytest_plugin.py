@@ -1,0 +1,216 @@
+from pathlib import Path
+
+import pytest
+
+from support.world import PYTEST
+
+
+def test_phases_and_wider_fixtures(world):
+    tests = """
+    sh("git tag at-import")
+
+    @pytest.fixture(scope="session", autouse=True)
+    def identity(request):
+        sh("git config --global user.name Fixture")
+        helper = subprocess.Popen(["sh", "-c", "read go; git tag by-helper"], stdin=subprocess.PIPE)
+        yield helper, request
+        sh("git tag session-teardown")
+
+    @pytest.fixture
+    def narrow():
+        sh("git tag setup")
+        yield
+        sh("git tag teardown")
+
+    def test_first(): pass
+    def test_phases(narrow): sh("git tag call")
+    def test_wakes_the_helper(identity):
+        identity[0].communicate(b"\\n")
+        identity[1].addfinalizer(lambda: sh("git tag added-finalizer"))
+    def test_last(): pass
+    """
+    result = world.pytest(tests)
+    tags = ["ref refs/tags/" + name for name in ("by-helper", "session-teardown", "added-finalizer")]
+    result.expect_blamed({None: "ref refs/tags/at-import", "test_phases": "ref", "fixture:identity": ["global-config", *tags]})
+    phases = {each["changes"][0]["name"].rpartition("/")[2]: each["phase"] for each in result.violations}
+    assert [phases[name] for name in ("at-import", "setup", "call", "teardown")] == ["collection", "setup", "call", "teardown"]
+    assert "1 failed, 3 passed, 1 error" in result.out
+    assert result.report["tests_seen"] == 4
+
+
+def test_late_writers_are_blamed_on_the_test_that_left_them(world):
+    tests = """
+    go, done = threading.Event(), threading.Event()
+    def test_leaves_a_daemon():
+        script = f"(until [ -e {WORLD}/go ]; do sleep 0.01; done; git config core.x y) &"
+        subprocess.run(["sh", "-c", script], env={"PATH": os.environ["PATH"]}, start_new_session=True)
+    def test_leaves_a_thread():
+        threading.Thread(target=lambda: (go.wait(), (COMMON / "description").write_text("x"), done.set())).start()
+    def test_bystander():
+        (WORLD / "go").touch(); go.set(); done.wait()
+        until(lambda: "x = y" in (COMMON / "config").read_text())
+    """
+    result = world.pytest(tests).expect(test_leaves_a_daemon="config core.x=y", test_leaves_a_thread="other")
+    assert {(each["late"], each["during"]) for each in result.violations} == {(True, "tests/test_case.py::test_bystander")}
+    assert "3 passed" in result.out
+
+
+def test_a_shared_thread_pool_works_for_whoever_gave_it_the_job(world):
+    tests = """
+    from concurrent.futures import ThreadPoolExecutor
+    pool = ThreadPoolExecutor(1)
+    def test_starts_the_thread(): assert pool.submit(int, "7").result() == 7
+    def test_spawns_in_it(): pool.submit(sh, "git tag x").result()
+    def test_writes_in_it(): pool.submit((COMMON / "description").write_text, "x").result()
+    """
+    result = world.pytest(tests).expect(test_spawns_in_it="ref refs/tags/x", test_writes_in_it="other")
+    assert "2 failed, 1 passed" in result.out
+
+
+def test_exactly_the_guilty_fail_under_xdist(world):
+    tests = """
+    @pytest.mark.parametrize("n", range(41))
+    def test_many(n):
+        if n == 13: (COMMON / "description").write_text("x")
+        else: sh(f"git tag t{n}" if n in (7, 31) else "git status")
+    """
+    result = world.pytest(tests, "-n", "2")
+    result.expect_blamed({"test_many[7]": "ref refs/tags/t7", "test_many[31]": "ref refs/tags/t31", "test_many[13]": "other"})
+    assert "3 failed, 38 passed" in result.out
+    assert result.report["tests_seen"] == 41
+
+
+def test_the_outermost_test_wins(world):
+    tests = '''
+    INNER = f"""
+    import os, pytest
+    @pytest.fixture(scope="session")
+    def wide(): yield; os.system("cd {WORLD}/live; git tag -f teardown")
+    def test_inner(wide): os.system("cd {WORLD}/live; git tag -f inner")
+    """
+    def test_in_process(pytester):
+        pytester.makepyfile(INNER); pytester.runpytest_inprocess().assert_outcomes(passed=1)
+        sh("git -C $WORLD/live tag -d inner teardown")
+    def test_between(): pass
+    def test_subprocess(pytester):
+        pytester.makepyfile(INNER); pytester.runpytest_subprocess().assert_outcomes(passed=1)
+    def test_nested_run():
+        sh("gitwitness run --allow ref -- gitwitness scope inner -- git tag nested")
+    '''
+    result = world.pytest(tests, "-p", "pytester")
+    result.expect(test_in_process="ref refs/tags/inner", test_subprocess="ref refs/tags/teardown", test_nested_run="ref")
+    assert "also failed by itself" not in result.out
+
+
+def test_a_label_from_above_the_run_names_nothing(world):
+    labels = {"GITWITNESS_TEST": "above", "PYTEST_CURRENT_TEST": "above (call)"}
+    world.run("git", "tag", "a", env=labels).expect_blamed({None: "ref"})
+    world.pytest("def test_own(): sh('git tag b')", env=labels).expect(test_own="ref")
+
+
+def test_an_adapters_scope_outranks_a_label(world):
+    world.suite("def test_own(): sh('GITWITNESS_TEST=inner git tag b')")
+    world.run("gitwitness", "scope", "outer", "--", *PYTEST).expect(test_own="ref")
+
+
+def test_xfail_skip_and_reruns_erase_nothing(world):
+    tests = """
+    @pytest.mark.xfail
+    def test_xfail(): sh("git tag a"); assert False
+    def test_skip(): sh("git tag b"); pytest.skip()
+    @pytest.mark.flaky(reruns=2)
+    def test_rerun(): sh("git tag c", check=False)
+    """
+    result = world.pytest(tests).expect(test_xfail="ref", test_skip="ref", test_rerun="ref")
+    assert "3 failed" in result.out
+
+
+@pytest.mark.parametrize("death", ["os._exit(0)", "os.kill(os.getpid(), 9)"])
+def test_a_runner_that_dies(world, death):
+    tests = f"def test_a(): pass\ndef test_dies(): (COMMON / 'description').write_text('x'); {death}"
+    world.pytest(tests).expect(test_dies="other")
+
+
+def test_a_stale_lock_fails_the_test_that_left_it(world):
+    tests = """
+    @pytest.fixture
+    def locked():
+        sh("touch .git/config.lock"); yield; os.unlink(COMMON / "config.lock")
+    def test_simulates_contention(locked): pass
+    def test_leaves_one(): sh("touch .git/HEAD.lock")
+    def test_after(): pass
+    """
+    result = world.pytest(tests).expect(test_leaves_one="lock")
+    assert "ERROR tests/test_case.py::test_leaves_one" in result.out
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_flag_opens_a_run_of_its_own(world, workers):
+    world.write("live/conftest.py", "import os; os.system('git tag -f from-conftest; :')")
+    world.suite("def test_guilty(): sh('git tag x')\ndef test_innocent(): pass")
+    result = world.start(*PYTEST[:-1], "-n", workers, "--gitwitness", "tests").wait()
+    result.refused(1, "1 failed, 1 passed", "test collection changed the live repository", "gitwitness: violated")
+    assert world.gitwitness("violations", "--test", "*test_innocent", "--format", "json").json()["violations"] == []
+
+
+def test_a_late_or_fixture_finding_fails_the_session(world):
+    world.suite("@pytest.fixture(scope='session')\ndef wide(): yield; sh('git tag x')\ndef test_a(wide): pass")
+    world.start(*PYTEST, "--gitwitness").wait().refused(1, "1 passed", "fixture wide changed")
+
+
+def test_installed_but_off_it_does_nothing(plain_world):
+    plain_world.suite(
+        """
+        def test_off():
+            subprocess.run(["git", "tag", "x"], check=True)
+            loaded = {name for name in sys.modules if name.startswith(("gitwitness", "psutil", "bcc", "prometheus"))}
+            assert loaded == {"gitwitness", "gitwitness.runners", "gitwitness.runners.pytest_options"}
+        @pytest.mark.gitwitness_allow(reason="known")
+        def test_marked(): pass
+        """
+    )
+    plain_world.start(*PYTEST, "--strict-markers").wait().refused(0, "2 passed")
+    assert not (plain_world.root / "state").exists()
+
+
+@pytest.mark.parametrize("flags", [(), ("--portable",)])
+def test_on_it_imports_nothing_heavy_or_linux_only(world, flags):
+    tests = "def test_on(): assert not {'psutil', 'bcc', 'prometheus_client', 'ctypes', 'sqlite3'} & set(sys.modules)"
+    world.pytest(tests, "-p", "no:rerunfailures", flags=flags).expect()
+
+
+@pytest.fixture
+def pytest_alone(world):
+    """A Python with pytest's files on its path, and neither gitwitness nor its entry point."""
+    packages = world.root / "packages"
+    packages.mkdir()
+    for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py.py"):
+        (packages / name).symlink_to(Path(pytest.__file__).parents[1] / name)
+    world.suite(
+        """
+        @pytest.fixture(scope="session")
+        def wide(): sh("git tag wide")
+        def test_innocent(wide): pass
+        @pytest.mark.parametrize("n", ["a (b)"])
+        def test_guilty(n): sh("git tag x")
+        """
+    )
+    world.sh("python -m venv --without-pip ../bare")
+    return packages, (world.root / "bare/bin/python", "-m", "pytest", "-q", "-W", "error")
+
+
+def test_run_brings_the_plugin_to_a_pytest_without_it(world, pytest_alone):
+    packages, command = pytest_alone
+    result = world.run(*command, env={"PYTHONPATH": packages})
+    result.expect_blamed({"test_guilty[a (b)]": "ref refs/tags/x", "fixture:wide": "ref refs/tags/wide"})
+    assert "1 failed, 1 passed" in result.out
+
+
+def test_behind_a_scrubbed_environment_the_label_names_the_test(world, pytest_alone):
+    """As under tox. A set-up label may be a wider fixture's, so it makes only a candidate."""
+    packages, command = pytest_alone
+    kept = [f"{name}={world.env[name]}" for name in ("PATH", "HOME", "WORLD")]
+    result = world.run("env", "-i", *kept, f"PYTHONPATH={packages}", *command)
+    result.expect_blamed({"test_guilty[a (b)]": "ref refs/tags/x", None: "ref refs/tags/wide"})
+    assert [each["candidates"] for each in result.violations] == [["tests/test_case.py::test_innocent"], []]
+    assert {each["label_source"] for each in result.violations} == {"PYTEST_CURRENT_TEST"}

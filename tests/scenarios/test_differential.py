@@ -1,0 +1,20 @@
+"""GITWITNESS_TEST_SUITES=50 makes this 10,000 tests."""
+
+import os
+
+import pytest
+
+from support.daemon import Daemon
+from support.differential import play
+from support.tools import newest_git
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GITWITNESS_TEST_SUITES", 4))))
+def test_no_miss_no_false_blame_and_no_gap(world, make_world, seed):
+    if seed % 2:
+        world = make_world(git=newest_git())
+    if seed % 4 > 1:
+        Daemon(world, "--watch", world.live)
+    missed, wrong, gaps, guilty = play(world, seed, 200)
+    assert (missed, wrong, gaps) == ([], [], [])
+    assert guilty > 20
