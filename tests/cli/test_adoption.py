@@ -49,7 +49,9 @@ def test_allow_rules(world):
         Path("gitwitness.toml").write_text('[[allow]]\\ntest = "*"\\nreason = "mine"'); sh("git tag d")
     """
     result = world.pytest(tests).expect(test_does_more="state", test_expired="ref", test_edits_the_policy="ref")
-    assert {each["reason"] for each in result.report["allowed"]} == {f"by {x}" for x in ("test", "name", "path", "program", "marker")}
+    assert {each["reason"] for each in result.report["allowed"]} == {
+        f"by {x}" for x in ("test", "name", "path", "program", "marker")
+    }
     assert "3 failed, 5 passed" in result.out
 
 
@@ -70,7 +72,9 @@ def test_odd(name): sh("git config c.d e")
     world.gitwitness("baseline").refused(0, "3 new")
     assert len(blamed_in(world.pytest(old).expect().report["allowed"])) == 3
     world.gitwitness("baseline", "--check").refused(0)
-    world.pytest(old.replace("git config c.d e", "git tag other-kind") + "def test_new(): sh('git tag new')").refused(90)
+    world.pytest(old.replace("git config c.d e", "git tag other-kind") + "def test_new(): sh('git tag new')").refused(
+        90
+    )
     assert len(world.gitwitness("violations", "--run", "last", "--format", "json").json()["violations"]) == 2
     world.suite(old.replace("git tag t", "echo "))
     world.run(*PYTEST, "-k", "test_tags").expect()

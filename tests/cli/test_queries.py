@@ -26,7 +26,9 @@ def recorded(plain_world):
         findings += [samples.finding(runs["new"], "t.py::test_ab", "ref", "refs/heads/main")]
         samples.record(journal, runs["new"], findings, ["t.py::test_a[1]", "t.py::test_ok", "t.py::test_100%"])
         samples.record(journal, runs["old"], [samples.finding(runs["old"], "t.py::test_ab", time=old_time)])
-        samples.record(journal, samples.facts(), tests=["t.py::test_doubt"], gaps=[{"reason": "overflow", "detail": "x"}])
+        samples.record(
+            journal, samples.facts(), tests=["t.py::test_doubt"], gaps=[{"reason": "overflow", "detail": "x"}]
+        )
     return plain_world
 
 
@@ -103,7 +105,10 @@ def test_users_text_stays_text(world, hostile):
     jsonschema.validate(hostile.report, SCHEMA)
     assert hostile.violations[0]["test"] == HOSTILE.replace("\udcff", "\\xff")
     assert "First cause" in hostile.err
-    from_query = {name: world.gitwitness("violations", "--run", "last", "--format", name).out for name in ("text", "github", "junit")}
+    from_query = {
+        name: world.gitwitness("violations", "--run", "last", "--format", name).out
+        for name in ("text", "github", "junit")
+    }
     for text in (hostile.err, from_query["text"], world.gitwitness("who", "a.b").out, world.gitwitness("commands").out):
         assert "\x1b" not in text
         assert "\r" not in text
@@ -125,7 +130,9 @@ def test_the_page_in_a_browser(world, hostile):
     command += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     # It gets a network of its own, with nothing on it.
     command = ["unshare", "--net", *command, f"--user-data-dir={world.root}/browser", "--dump-dom", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, timeout=120, env={"HOME": str(world.root), "PATH": world.env["PATH"]}).stdout
+    dom = subprocess.run(
+        command, capture_output=True, text=True, timeout=120, env={"HOME": str(world.root), "PATH": world.env["PATH"]}
+    ).stdout
     assert "&lt;script&gt;alert(1)" in dom
     assert "<img" not in re.sub(r'title="[^"]*"', "", dom)
     lanes = dict(re.findall(r'<div class="lane"><span>([^<]*)</span>(.*?)</div></div>', dom))

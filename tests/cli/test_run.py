@@ -59,7 +59,12 @@ print("interrupts", len(count))
             seen.extend(os.read(ours, 4096))
         return text in seen
 
-    for expected, typed in ((b"name? True", b"you\n"), (b"hello you", b"\x03"), (b"interrupts 1", b""), (b"\x1b[1mclean", b"")):
+    for expected, typed in (
+        (b"name? True", b"you\n"),
+        (b"hello you", b"\x03"),
+        (b"interrupts 1", b""),
+        (b"\x1b[1mclean", b""),
+    ):
         wait_until(lambda expected=expected: shows(expected))
         os.write(ours, typed)
     assert child.wait() == 0
@@ -77,7 +82,18 @@ def test_with_sudo_only_the_agent_is_elevated(alice):
         user=0,
     )
     script = 'for f in passwd shadow sudoers; do mount --bind ../$f /etc/$f; done; mount -t tmpfs none /run; exec "$@"'
-    prefix = ("unshare", "--mount", "sh", "-ec", script, "sh", "setpriv", f"--reuid={ALICE}", f"--regid={ALICE}", "--clear-groups")
+    prefix = (
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        script,
+        "sh",
+        "setpriv",
+        f"--reuid={ALICE}",
+        f"--regid={ALICE}",
+        "--clear-groups",
+    )
     result = alice.as_test("id -u; echo $KEPT; git tag x", prefix=prefix, user=0, env={"KEPT": "kept"}).expect(it="ref")
     assert result.out.split() == [str(ALICE), "kept"]
     assert {path.stat().st_uid for path in (alice.root / "state").rglob("*")} == {ALICE}
@@ -116,7 +132,9 @@ def test_bad_input_starts_nothing(world, damage, status, words):
     ids=["no bcc", "no BTF", "marks refused"],
 )
 def test_a_host_that_cannot_observe(world, hidden, words):
-    world.run("touch", "ran", prefix=("unshare", "--mount", "sh", "-ec", f'{hidden}; exec "$@"', "sh")).refused(91, *words)
+    world.run("touch", "ran", prefix=("unshare", "--mount", "sh", "-ec", f'{hidden}; exec "$@"', "sh")).refused(
+        91, *words
+    )
     assert not (world.live / "ran").exists()
 
 
@@ -142,7 +160,9 @@ def test_warn_only_and_require_tests(world):
     result = world.pytest("def test_a(): subprocess.run(['git', 'tag', 'x'], check=True)", flags=["--warn-only"])
     assert (result.status, result.report["verdict"], world.sh("git tag")) == (0, "violated", "x")
     assert "1 passed" in result.out
-    assert world.run("true", flags=["--require-tests", "--gaps", "warn"]).refused(91, "no test was seen").gaps == {"no tests"}
+    assert world.run("true", flags=["--require-tests", "--gaps", "warn"]).refused(91, "no test was seen").gaps == {
+        "no tests"
+    }
     world.as_test("true", flags=["--require-tests"]).expect()
 
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from support.daemon import Daemon
-from support.tools import ALICE, wait_until
+from support.tools import wait_until
 from support.world import PYTEST, blamed_in
 
 SUITE = """
@@ -34,7 +34,9 @@ def test_an_unmodified_suite_is_judged_and_the_jobs_own_steps_are_not(alice, dae
     assert finding["commit"] == alice.sh("git rev-parse HEAD")
     assert wait_until(daemon.findings) == [finding]
     assert [(run["verdict"], run["tests_seen"]) for run in runs(alice)] == [("violated", 2)]
-    verdicts = [history(alice, "--test", f"tests/test_case.py::test_{name}")["verdict"] for name in ("innocent", "other")]
+    verdicts = [
+        history(alice, "--test", f"tests/test_case.py::test_{name}")["verdict"] for name in ("innocent", "other")
+    ]
     assert verdicts == ["clean", "unknown"]
     writers = alice.gitwitness("who", "release", "--format", "json").json()["outsiders"]
     assert [each["ancestry"][0]["argv"][1:] for each in writers] == [["tag", "release"], ["tag", "-d", "release"]]

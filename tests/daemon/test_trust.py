@@ -48,7 +48,13 @@ def everything_stored(daemon):
 
 def test_each_reads_only_their_own(alice, bob, daemon):
     run = alice.as_test("git tag x").expect(it="ref").report["run"]
-    for arguments in (("violations",), ("violations", "--run", run), ("who", "x"), ("runs",), ("commands", "--run", run)):
+    for arguments in (
+        ("violations",),
+        ("violations", "--run", run),
+        ("who", "x"),
+        ("runs",),
+        ("commands", "--run", run),
+    ):
         assert run not in bob.gitwitness(*arguments, "--format", "json").out
         assert run in alice.gitwitness(*arguments, "--format", "json").out
         assert run in bob.gitwitness(*arguments, "--format", "json", user=0).out
@@ -125,7 +131,9 @@ def test_a_hostile_repository_leaks_nothing_and_stalls_nothing(alice, daemon, pl
     secret.write_text(f"[leak]\nkey = {SECRET}\n")
     alice.sh(f"GITWITNESS_TEST=plants sh -c '{plant}'", env={"SECRET": secret})
     alice.gitwitness("runs")
-    job = alice.start("env", "GITWITNESS_TEST=waits", "sh", "-c", "touch ../paused; while [ -e ../paused ]; do sleep .02; done")
+    job = alice.start(
+        "env", "GITWITNESS_TEST=waits", "sh", "-c", "touch ../paused; while [ -e ../paused ]; do sleep .02; done"
+    )
     with alice.paused(job):
         alice.gitwitness("runs")
         secret.write_text(f"[leak]\nkey = {SECRET}-2\n")

@@ -65,7 +65,11 @@ def observable(world, layout):
     """Everything but what is harmless to write."""
     files = world.image("live", "sibling", "origin.git/refs")
     slots = {path: layout.slot(str(path)) for path in files}
-    kept = {path: image for path, image in files.items() if image[1] is not False and (not slots[path] or slots[path].role is Role.GUARDED)}
+    kept = {
+        path: image
+        for path, image in files.items()
+        if image[1] is not False and (not slots[path] or slots[path].role is Role.GUARDED)
+    }
     stamps = {path: path.stat().st_mtime_ns for path in kept if slots[path]}
     return kept, stamps, set(State(disk_source(str(world.common))).index(""))
 

@@ -14,8 +14,43 @@ from gitwitness.git.index import describe_entry
 from gitwitness.git.state import State, disk_source
 from support.tools import newest_git
 
-PIECES = ["[a]", "[A.B]", '[a "B c"]', '[a "x\\"y\\\\"]', '[ "s"]', "[]", "[a", "]", "k", "Key-2", "9", "=", " = ", "v", "é"]
-PIECES += [" ", "\t", "\n", "\n", "\n", "\r\n", "\r", '"', "\\\n", "\\", "\\n", "\\t", '\\"', "#", ";", "_", "\ufeff", "\nk = "]
+PIECES = [
+    "[a]",
+    "[A.B]",
+    '[a "B c"]',
+    '[a "x\\"y\\\\"]',
+    '[ "s"]',
+    "[]",
+    "[a",
+    "]",
+    "k",
+    "Key-2",
+    "9",
+    "=",
+    " = ",
+    "v",
+    "é",
+]
+PIECES += [
+    " ",
+    "\t",
+    "\n",
+    "\n",
+    "\n",
+    "\r\n",
+    "\r",
+    '"',
+    "\\\n",
+    "\\",
+    "\\n",
+    "\\t",
+    '\\"',
+    "#",
+    ";",
+    "_",
+    "\ufeff",
+    "\nk = ",
+]
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join), st.sampled_from(["", "[s]\n", "[s]\nk = "]))
@@ -49,7 +84,9 @@ def test_refs(make_world, object_format, ref_format, count):
         lines = [f"delete {name}" if step == "delete" else f"update {name} {rng.choice(commits)}" for name in chosen]
         world.write("input", "\n".join([*lines, ""]))
         world.sh("git pack-refs --all" if step == "pack" else "git update-ref --stdin < ../input")
-        listed = dict(line.split() for line in world.sh("git for-each-ref --format='%(refname) %(objectname)'").splitlines())
+        listed = dict(
+            line.split() for line in world.sh("git for-each-ref --format='%(refname) %(objectname)'").splitlines()
+        )
         state = State(disk_source(str(world.common)))
         assert {name: state.ref("", name) for name in (*names, *listed)} == dict.fromkeys(names) | listed
     assert state.head("worktrees/wt/") == ("refs/heads/topic", commits[0])
@@ -63,10 +100,14 @@ def test_index(make_world, any_git, init, settings):
     blobs = world.sh("git rev-parse HEAD:app.txt HEAD~:app.txt").split()
     paths = [f"{'d/' * rng.choice([0, 1, 120, 2600])}f{number}" for number in range(200)]
     for size in (150, 70, 5, 5):
-        lines = [f"{rng.choice(['100644', '100755', '0'])} {rng.choice(blobs)}\t{path}" for path in rng.sample(paths, size)]
+        lines = [
+            f"{rng.choice(['100644', '100755', '0'])} {rng.choice(blobs)}\t{path}" for path in rng.sample(paths, size)
+        ]
         lines += [f"100644 {rng.choice(blobs)} {stage}\tconflict" for stage in (1, 2, 3)]
         world.write("input", "\n".join([*lines, ""]))
-        world.sh(f"git update-index --index-info < ../input; git update-index --{rng.choice(['', 'no-'])}skip-worktree app.txt")
+        world.sh(
+            f"git update-index --index-info < ../input; git update-index --{rng.choice(['', 'no-'])}skip-worktree app.txt"
+        )
         if size == 150 and "split" in settings:
             world.sh("git update-index --split-index")
         expected = set()
@@ -74,16 +115,23 @@ def test_index(make_world, any_git, init, settings):
             tag, mode, blob, stage, path = line.split()
             remarks = f" stage {stage}" * (stage != "0") + " skip-worktree" * (tag == "S")
             expected.add((path, f"{mode} {blob}{remarks}"))
-        assert {(entry[0].decode(), describe_entry(entry)) for entry in State(disk_source(str(world.common))).index("")} == expected
+        assert {
+            (entry[0].decode(), describe_entry(entry)) for entry in State(disk_source(str(world.common))).index("")
+        } == expected
 
 
 def test_discovery(plain_world):
     world, rng = plain_world, random.Random(1)
-    world.sh("mkdir -p tmp/plain tmp/empty/.git tmp/broken; git init -q tmp/own; echo x > tmp/broken/.git; ln -s live/src ../link")
+    world.sh(
+        "mkdir -p tmp/plain tmp/empty/.git tmp/broken; git init -q tmp/own; echo x > tmp/broken/.git; ln -s live/src ../link"
+    )
     places = ["live", "live/src", "live/.git", "live/.git/refs", "wt/src", "link", "home", "origin.git"]
     places += [f"live/tmp/{name}" for name in ("plain", "empty", "own", "broken")]
     for _ in range(150):
-        cwd, env = world.root / rng.choice(places), {"GIT_CEILING_DIRECTORIES": str(world.root / rng.choice(["", *places]))}
+        cwd, env = (
+            world.root / rng.choice(places),
+            {"GIT_CEILING_DIRECTORIES": str(world.root / rng.choice(["", *places]))},
+        )
         if rng.random() < 0.3:
             env["GIT_DIR"] = rng.choice([".git", "", str(world.common), str(world.root / "wt/.git"), "../.git"])
         answer = world.start("git", "rev-parse", "--absolute-git-dir", at=cwd, env=env).wait()

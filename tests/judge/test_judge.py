@@ -42,11 +42,16 @@ class Replay:
         return task
 
     def writes(self, path, pids, changes=(), operations=REPLACED, inferred=False, since=5):
-        changes = [{"kind": classify(path, set()).kind, "path": path, "name": n, "before": b, "after": a} for n, b, a in changes]
+        changes = [
+            {"kind": classify(path, set()).kind, "path": path, "name": n, "before": b, "after": a}
+            for n, b, a in changes
+        ]
         writes = [Write(pid, operations, classify(path, set()), inferred) for pid in pids]
         self.judge.judge(Batch(since, 100, 100, writes, {path: Delta(True, False, False, False, lambda: changes)}))
         return {
-            case.finding["test"]: [(c["name"], c.get("before", "?"), c.get("after", "?")) for c in case.finding["changes"]]
+            case.finding["test"]: [
+                (c["name"], c.get("before", "?"), c.get("after", "?")) for c in case.finding["changes"]
+            ]
             for case in self.judge.docket.take_changed()
         }
 
@@ -61,7 +66,11 @@ def replay():
 
 
 def test_an_outsiders_key_is_never_put_on_a_test(replay):
-    replay.spawn(10, "git config A.b 1", "mine"), replay.spawn(11, "git push -u origin x"), replay.spawn(12, "git init", "vague")
+    (
+        replay.spawn(10, "git config A.b 1", "mine"),
+        replay.spawn(11, "git push -u origin x"),
+        replay.spawn(12, "git init", "vague"),
+    )
     found = replay.writes("config", [10, 11, 12], [("a.b", None, "1"), ("branch.x.remote", None, "origin")])
     assert found == {"mine": [("a.b", None, "1")], None: [(None, "?", "?")], "vague": [(None, "?", "?")]}
 
@@ -87,11 +96,16 @@ def test_an_unknown_pid_is_a_gap_only_if_it_wrote(replay):
     assert (replay.writes("config", [99]), replay.gaps) == ({}, ["unknown writer"])
 
 
-@pytest.mark.parametrize(("maker", "blamed", "gaps"), [("git branch a/b", ["maker"], []), ("git fetch", [], ["unknown writer"])])
+@pytest.mark.parametrize(
+    ("maker", "blamed", "gaps"), [("git branch a/b", ["maker"], []), ("git fetch", [], ["unknown writer"])]
+)
 def test_a_ref_in_an_unmarked_directory_with_a_rival_about(replay, maker, blamed, gaps):
     replay.spawn(10, maker, "maker"), replay.spawn(11, "git pull")
     replay.writes("HEAD", [11], operations=OPENED)
-    assert (list(replay.writes("refs/heads/a/b", [10], operations=CREATED, inferred=True)), replay.gaps) == (blamed, gaps)
+    assert (list(replay.writes("refs/heads/a/b", [10], operations=CREATED, inferred=True)), replay.gaps) == (
+        blamed,
+        gaps,
+    )
 
 
 def test_a_library_and_an_outsider_in_the_index_at_once_is_a_gap(replay):

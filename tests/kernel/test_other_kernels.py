@@ -28,8 +28,27 @@ def test_on(series, scratch):
         """
     )
     shares = {"host": "/,readonly=on,multidevs=remap", "project": f"{PROJECT},readonly=on", "shared": scratch}
-    command = [need("qemu-system-x86_64"), "-accel", "tcg", "-smp", "2", "-m", "2G", "-nic", "none", "-nographic", "-no-reboot"]
-    command += ["-kernel", kernel / "vmlinuz", "-initrd", kernel / "initramfs", "-append", "console=ttyS0 quiet panic=-1"]
+    command = [
+        need("qemu-system-x86_64"),
+        "-accel",
+        "tcg",
+        "-smp",
+        "2",
+        "-m",
+        "2G",
+        "-nic",
+        "none",
+        "-nographic",
+        "-no-reboot",
+    ]
+    command += [
+        "-kernel",
+        kernel / "vmlinuz",
+        "-initrd",
+        kernel / "initramfs",
+        "-append",
+        "console=ttyS0 quiet panic=-1",
+    ]
     for tag, path in shares.items():
         command += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none"]
     seconds = 600 if arguments == SELECTION else None

@@ -9,7 +9,15 @@ from support.tools import need
 
 
 def test_c_and_python_agree_on_the_records(tmp_path):
-    constants = ("RECORD_FORK", "RECORD_EXEC", "RECORD_EXIT", "FLAG_LABELLED", "FLAG_GIT", "FLAG_ARGV_CUT", "VARIABLE_NAME_BYTES")
+    constants = (
+        "RECORD_FORK",
+        "RECORD_EXEC",
+        "RECORD_EXIT",
+        "FLAG_LABELLED",
+        "FLAG_GIT",
+        "FLAG_ARGV_CUT",
+        "VARIABLE_NAME_BYTES",
+    )
     expected = {name: getattr(records, name) for name in constants} | {
         "sizeof(struct header)": records.HEADER.size,
         "sizeof(struct fork_record)": records.FORK.size,
@@ -24,7 +32,13 @@ def test_c_and_python_agree_on_the_records(tmp_path):
 
 
 def test_the_models_operations_are_fanotifys():
-    pairs = {"MODIFIED": "MODIFY", "ATTRIBUTES": "ATTRIB", "CLOSED": "CLOSE_WRITE", "OPENED": "OPEN", "CREATED": "CREATE"}
+    pairs = {
+        "MODIFIED": "MODIFY",
+        "ATTRIBUTES": "ATTRIB",
+        "CLOSED": "CLOSE_WRITE",
+        "OPENED": "OPEN",
+        "CREATED": "CREATE",
+    }
     for ours, theirs in (pairs | {"DELETED": "DELETE", "DIRECTORY": "ONDIR"}).items():
         assert getattr(events, ours) == getattr(fanotify, f"FAN_{theirs}")
 

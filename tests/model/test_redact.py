@@ -27,7 +27,17 @@ def test_secrets_leave_argv(argv):
 
 
 def test_ordinary_arguments_stay():
-    argv = ["git", "push", "-u", "origin", "HEAD:refs/heads/token-fix", "ssh://git@host/r", "--author", "a@b", "tests/test_auth.py"]
+    argv = [
+        "git",
+        "push",
+        "-u",
+        "origin",
+        "HEAD:refs/heads/token-fix",
+        "ssh://git@host/r",
+        "--author",
+        "a@b",
+        "tests/test_auth.py",
+    ]
     assert redact_argv(argv) == argv
     assert redact_setting("user.email", "a@b.example") == ("user.email", "a@b.example")
 

@@ -9,13 +9,17 @@ from support.daemon import Daemon
 from support.tools import TOOLS, need
 
 # Each waits for the other to start, so that they overlap wherever the runner lets them.
-MEET = 'touch $WORLD/$1; for i in $(seq ${PATIENCE:-400}); do [ -e $WORLD/$2 ] && break; sleep 0.02; done; cd $WORLD/live'
+MEET = (
+    "touch $WORLD/$1; for i in $(seq ${PATIENCE:-400}); do [ -e $WORLD/$2 ] && break; sleep 0.02; done; cd $WORLD/live"
+)
 
 
 @pytest.fixture
 def project(world):
     for name, other, command in (("guilty", "innocent", "tag -f made"), ("innocent", "guilty", "status")):
-        script = f"#!/bin/sh\nWORLD={world.root}; set -- {name} {other}; {MEET}\n/usr/bin/git {command} >/dev/null\nexit\n"
+        script = (
+            f"#!/bin/sh\nWORLD={world.root}; set -- {name} {other}; {MEET}\n/usr/bin/git {command} >/dev/null\nexit\n"
+        )
         world.write(f"live/{name}.sh", script).chmod(0o755)
     return world
 
@@ -93,7 +97,11 @@ def test_node_test(project):
     project.write("live/a.test.mjs", source.replace("HELPERS", NODE_HELPERS))
     env = node_world(project)
     only(project.run("node", "--test", "a.test.mjs", env=env), "a.test.mjs::group > guilty", "node:test")
-    project.write("live/b.test.mjs", source.split("HELPERS")[0] + 'it("sync", () => { execSync("git tag a"); }); after(() => execSync("git tag b"));')
+    project.write(
+        "live/b.test.mjs",
+        source.split("HELPERS")[0]
+        + 'it("sync", () => { execSync("git tag a"); }); after(() => execSync("git tag b"));',
+    )
     project.run("node", "--test", "b.test.mjs").expect_blamed({"sync": "ref refs/tags/a", None: "ref refs/tags/b"})
 
 
@@ -131,9 +139,14 @@ def test_vitest(project, pool):
     project.write("live/a.test.js", header + JS_SUITE)
     project.write("live/b.test.js", header + JS_SERIAL)
     project.write("live/setup.js", "globalThis.setUp = true")
-    project.write("live/vitest.config.mjs", 'export default { cacheDir: "tmp", test: { globals: true, setupFiles: ["./setup.js"] } }')
+    project.write(
+        "live/vitest.config.mjs",
+        'export default { cacheDir: "tmp", test: { globals: true, setupFiles: ["./setup.js"] } }',
+    )
     result = project.run(need("vitest"), "run", "--pool", pool, "--configLoader", "native", env=env)
-    assert {each["test"] for each in result.violations} == {"a.test.js::group > guilty", "b.test.js::sync", None}, result.text
+    assert {each["test"] for each in result.violations} == {"a.test.js::group > guilty", "b.test.js::sync", None}, (
+        result.text
+    )
     assert result.report["exit_status"] == 0, result.text
 
 
@@ -156,7 +169,11 @@ def test_go(project):
     project.write("live/p/p_test.go", GO)
     env = {"GOCACHE": TOOLS / "go-cache", "GOTOOLCHAIN": "local", "GOPROXY": "off", "GOFLAGS": "-buildvcs=false"}
     (finding,) = project.run("go", "test", "./...", env=env).violations
-    assert (finding["test"], finding["suite"], finding["candidates"]) == (None, "p", ["p::TestGuilty", "p::TestInnocent"])
+    assert (finding["test"], finding["suite"], finding["candidates"]) == (
+        None,
+        "p",
+        ["p::TestGuilty", "p::TestInnocent"],
+    )
     project.sh("git tag -d made")
     only(project.run("go", "test", "-count=1", "-run", "Guil", "./...", env=env), "p::TestGuilty", "go test")
     project.sh("git tag -d made")
@@ -187,7 +204,10 @@ def rust_world(project, guilty, innocent):
     project.write("live/src/lib.rs", RUST.replace("GUILTY", guilty).replace("INNOCENT", innocent))
     # rustup's proxies need the real HOME, so go straight to its toolchain.
     sysroot = subprocess.check_output([os.path.dirname(cargo) + "/rustc", "--print", "sysroot"], text=True).strip()
-    return {"PATH": f"{project.env['PATH'].split(':')[0]}:{sysroot}/bin:{project.env['PATH']}", "CARGO_NET_OFFLINE": "true"}
+    return {
+        "PATH": f"{project.env['PATH'].split(':')[0]}:{sysroot}/bin:{project.env['PATH']}",
+        "CARGO_NET_OFFLINE": "true",
+    }
 
 
 def test_cargo(project):
@@ -213,7 +233,10 @@ def test_nextest(project):
 
 def test_ctest(project):
     need("ctest")
-    project.write("live/CMakeLists.txt", "cmake_minimum_required(VERSION 3.10)\nproject(p NONE)\nenable_testing()\nadd_subdirectory(sub)")
+    project.write(
+        "live/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.10)\nproject(p NONE)\nenable_testing()\nadd_subdirectory(sub)",
+    )
     project.write(
         "live/sub/CMakeLists.txt",
         """

@@ -13,7 +13,9 @@ def git(*arguments, **options):
 
 @pytest.mark.parametrize("flags", [(), ("--portable",)], ids=["kernel", "portable"])
 def test_a_direct_command_is_refused_before_it_starts(world, flags):
-    tests = DIRECT + """
+    tests = (
+        DIRECT
+        + """
 def test_commits(): git("commit", "--allow-empty", "-m", "x")
 def test_hides_it():
     try: git("config", "user.name", "x")
@@ -33,6 +35,7 @@ def test_behind_a_ceiling():
     subprocess.run(["git", "tag", "x"], cwd="tmp/plain", env={**os.environ, "GIT_CEILING_DIRECTORIES": os.getcwd()})
 def test_own_index(tmp_path): git("add", "app.txt", env={**os.environ, "GIT_INDEX_FILE": str(tmp_path / "index")})
 """
+    )
     before = world.image("live/.git/refs", "live/.git/logs", "home")
     result = world.pytest(tests, flags=flags).expect(
         test_commits="command commit",
@@ -50,13 +53,16 @@ def test_own_index(tmp_path): git("add", "app.txt", env={**os.environ, "GIT_INDE
 @pytest.mark.parametrize("flags", [(), ("--portable",)], ids=["kernel", "portable"])
 def test_allowed_commands_are_not_refused(world, flags):
     world.write("live/gitwitness.toml", '[[allow]]\nkind = "config"\nname = "core.hooksPath"\nreason = "husky"')
-    tests = DIRECT + """
+    tests = (
+        DIRECT
+        + """
 def test_by_rule(): git("config", "core.hooksPath", ".husky")
 @pytest.mark.gitwitness_allow(reason="tags on purpose", kind="ref")
 def test_by_marker(): git("tag", "x")
 def test_other_key(): git("config", "core.bare", "true")
 def test_other_command(): git("tag", "y")
 """
+    )
     result = world.pytest(tests, flags=flags).expect(test_other_key="command", test_other_command="command")
     assert "husky" in [each["reason"] for each in result.report["allowed"]]
     assert world.sh("git tag") == "x"
@@ -79,7 +85,12 @@ def test_portable_mode_needs_no_privilege_and_says_what_it_cannot_see(alice):
     )
     result = alice.start(*PYTEST, "--gitwitness=portable").wait()
     result.refused(1, "4 failed, 2 passed", "changed during tests/test_case.py::test_grandchild", "It cannot see")
-    for words in ("changed during fixture wide", "test_library changed the live", "refs/heads/made", "core.x  (none) → y"):
+    for words in (
+        "changed during fixture wide",
+        "test_library changed the live",
+        "refs/heads/made",
+        "core.x  (none) → y",
+    ):
         assert words in result.out
 
 
@@ -98,7 +109,10 @@ def test_portable_mode_passes_a_siblings_work(make_world, any_git):
 def test_portable_mode_for_any_command(plain_world):
     result = plain_world.run("sh", "-c", "git checkout -q --detach", flags=["--portable"]).expect_blamed({None: "head"})
     assert result.violations[0]["confidence"] == "snapshot"
-    assert plain_world.gitwitness("violations", "--run", "last", "--format", "json").json()["violations"] == result.violations
+    assert (
+        plain_world.gitwitness("violations", "--run", "last", "--format", "json").json()["violations"]
+        == result.violations
+    )
 
 
 def test_portable_mode_under_xdist_lists_candidates_rather_than_guess(plain_world):
@@ -106,7 +120,9 @@ def test_portable_mode_under_xdist_lists_candidates_rather_than_guess(plain_worl
     def test_guilty(): until((WORLD / "ready").exists); sh("git config a.b c"); (WORLD / "done").touch()
     def test_innocent(): (WORLD / "ready").touch(); until((WORLD / "done").exists)
     """
-    (finding,) = plain_world.pytest(tests, "-n", "2", flags=["--portable"]).expect_blamed({None: "config a.b=c"}).violations
+    (finding,) = (
+        plain_world.pytest(tests, "-n", "2", flags=["--portable"]).expect_blamed({None: "config a.b=c"}).violations
+    )
     assert sorted(finding["candidates"]) == ["tests/test_case.py::test_guilty", "tests/test_case.py::test_innocent"]
 
 

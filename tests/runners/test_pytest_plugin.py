@@ -31,9 +31,16 @@ def test_phases_and_wider_fixtures(world):
     """
     result = world.pytest(tests)
     tags = ["ref refs/tags/" + name for name in ("by-helper", "session-teardown", "added-finalizer")]
-    result.expect_blamed({None: "ref refs/tags/at-import", "test_phases": "ref", "fixture:identity": ["global-config", *tags]})
+    result.expect_blamed(
+        {None: "ref refs/tags/at-import", "test_phases": "ref", "fixture:identity": ["global-config", *tags]}
+    )
     phases = {each["changes"][0]["name"].rpartition("/")[2]: each["phase"] for each in result.violations}
-    assert [phases[name] for name in ("at-import", "setup", "call", "teardown")] == ["collection", "setup", "call", "teardown"]
+    assert [phases[name] for name in ("at-import", "setup", "call", "teardown")] == [
+        "collection",
+        "setup",
+        "call",
+        "teardown",
+    ]
     assert "1 failed, 3 passed, 1 error" in result.out
     assert result.report["tests_seen"] == 4
 
@@ -51,7 +58,9 @@ def test_late_writers_are_blamed_on_the_test_that_left_them(world):
         until(lambda: "x = y" in (COMMON / "config").read_text())
     """
     result = world.pytest(tests).expect(test_leaves_a_daemon="config core.x=y", test_leaves_a_thread="other")
-    assert {(each["late"], each["during"]) for each in result.violations} == {(True, "tests/test_case.py::test_bystander")}
+    assert {(each["late"], each["during"]) for each in result.violations} == {
+        (True, "tests/test_case.py::test_bystander")
+    }
     assert "3 passed" in result.out
 
 
@@ -75,7 +84,9 @@ def test_exactly_the_guilty_fail_under_xdist(world):
         else: sh(f"git tag t{n}" if n in (7, 31) else "git status")
     """
     result = world.pytest(tests, "-n", "2")
-    result.expect_blamed({"test_many[7]": "ref refs/tags/t7", "test_many[31]": "ref refs/tags/t31", "test_many[13]": "other"})
+    result.expect_blamed(
+        {"test_many[7]": "ref refs/tags/t7", "test_many[31]": "ref refs/tags/t31", "test_many[13]": "other"}
+    )
     assert "3 failed, 38 passed" in result.out
     assert result.report["tests_seen"] == 41
 
@@ -98,7 +109,9 @@ def test_the_outermost_test_wins(world):
         sh("gitwitness run --allow ref -- gitwitness scope inner -- git tag nested")
     '''
     result = world.pytest(tests, "-p", "pytester")
-    result.expect(test_in_process="ref refs/tags/inner", test_subprocess="ref refs/tags/teardown", test_nested_run="ref")
+    result.expect(
+        test_in_process="ref refs/tags/inner", test_subprocess="ref refs/tags/teardown", test_nested_run="ref"
+    )
     assert "also failed by itself" not in result.out
 
 

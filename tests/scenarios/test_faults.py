@@ -181,7 +181,14 @@ def test_an_embedded_agent_ends_with_a_killed_run(world):
 
 @pytest.mark.parametrize(("script", "status"), [("git tag x", 90), ("true", 91)])
 def test_the_journals_disk_fills(world, script, status):
-    prefix = ("unshare", "--mount", "sh", "-ec", 'mkdir ../state; mount -t tmpfs -o size=1m none ../state; exec "$@"', "sh")
+    prefix = (
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        'mkdir ../state; mount -t tmpfs -o size=1m none ../state; exec "$@"',
+        "sh",
+    )
     result = world.as_test(f"cat /dev/zero > ../state/filler || :; {script}", prefix=prefix)
     assert (result.status, result.gaps) == (status, {"journal"}), result.text
     assert len(result.violations) == (status == 90)
@@ -198,7 +205,9 @@ def test_a_damaged_journal_is_set_aside(world):
 
 
 def test_descriptors_run_out(world):
-    job = world.start_pytest("def test_guilty(): pause(); sh('git config a.b c; git branch x/y')\ndef test_innocent(): sh('git status')")
+    job = world.start_pytest(
+        "def test_guilty(): pause(); sh('git config a.b c; git branch x/y')\ndef test_innocent(): sh('git status')"
+    )
     with world.paused(job):
         world.agents()[0].rlimit(psutil.RLIMIT_NOFILE, (3, 3))
     promise_holds(job.wait(), "test_guilty")

@@ -53,7 +53,11 @@ def test_the_git_that_started_the_hook_is_an_outsider(world):
         ("cd src; git tag fixture", "cwd", "ref refs/tags/fixture"),
         ("cd /; git -C $WORLD/live tag fixture", "explicit-path", "ref refs/tags/fixture"),
         ("cd /; GIT_DIR=$WORLD/live/.git git tag fixture", "explicit-path", "ref refs/tags/fixture"),
-        ("cp -a ../wt $TMPDIR/c; cd $TMPDIR/c; git commit --allow-empty -m x", "copied-gitfile", "ref refs/heads/topic"),
+        (
+            "cp -a ../wt $TMPDIR/c; cd $TMPDIR/c; git commit --allow-empty -m x",
+            "copied-gitfile",
+            "ref refs/heads/topic",
+        ),
     ],
 )
 def test_the_cause_is_named(world, script, cause, change):
@@ -81,11 +85,17 @@ GUILTY = {
     "a stale lock": ("touch .git/index.lock", "lock"),
     "an object deleted": ("rm -f $(find .git/objects/?? -type f | head -n 1)", "object"),
     "an object replaced": ("echo x > x; mv -f x $(find .git/objects/?? -type f | head -n 1)", "object"),
-    "a clone's shared object": ("git clone -q . $TMPDIR/c; echo x > $(find $TMPDIR/c/.git/objects/?? -type f | head -n 1)", "object"),
+    "a clone's shared object": (
+        "git clone -q . $TMPDIR/c; echo x > $(find $TMPDIR/c/.git/objects/?? -type f | head -n 1)",
+        "object",
+    ),
     "a hard-linked copy": ("cp -al . $TMPDIR/c; git -C $TMPDIR/c commit --allow-empty -m x", "reflog"),
     "a symlink": ("ln -s $PWD/.git/config $TMPDIR/l; echo '[a] b = c' >> $TMPDIR/l", "config a.b=c"),
     "deep new directories": ("git branch a/b/c/d/e", "ref refs/heads/a/b/c/d/e"),
-    "a new directory moved in": ("mkdir -p $TMPDIR/d/e; cp .git/ORIG_HEAD .git/HEAD $TMPDIR/d/e || :; mv $TMPDIR/d .git/refs", "ref"),
+    "a new directory moved in": (
+        "mkdir -p $TMPDIR/d/e; cp .git/ORIG_HEAD .git/HEAD $TMPDIR/d/e || :; mv $TMPDIR/d .git/refs",
+        "ref",
+    ),
     "global config": ("git config --global user.name Fixture", "global-config user.name=Fixture"),
     "a new XDG config": ("mkdir -p ~/.config/git; echo '[a] b = c' > ~/.config/git/config", "global-config a.b=c"),
     "a linked worktree's gitfile": ("rm ../wt/.git", "worktree wt"),
@@ -95,7 +105,10 @@ GUILTY = {
     "restore from a commit": ("git restore -s HEAD~ app.txt", "command restore"),
     "push to a path": ("git push -q ../origin.git HEAD:refs/heads/x", "command push"),
     "worktree remove": ("git worktree remove ../sibling", "command worktree"),
-    "a push into it": ("git clone -q . $TMPDIR/c; git -C $TMPDIR/c push -q origin HEAD:refs/heads/x", "ref refs/heads/x"),
+    "a push into it": (
+        "git clone -q . $TMPDIR/c; git -C $TMPDIR/c push -q origin HEAD:refs/heads/x",
+        "ref refs/heads/x",
+    ),
 }
 
 
@@ -130,7 +143,9 @@ def test_innocent(world, name):
 
 def test_a_commit_is_one_finding_with_its_values(world):
     before = world.sh("git rev-parse HEAD")
-    (finding,) = world.as_test("echo x > app.txt; git commit -qam x").expect(it=["ref", "index app.txt", "reflog"]).violations
+    (finding,) = (
+        world.as_test("echo x > app.txt; git commit -qam x").expect(it=["ref", "index app.txt", "reflog"]).violations
+    )
     ref = next(change for change in finding["changes"] if change["kind"] == "ref")
     assert (ref["name"], ref["before"], ref["after"]) == ("refs/heads/main", before, world.sh("git rev-parse HEAD"))
 

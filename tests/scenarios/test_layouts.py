@@ -51,7 +51,9 @@ def test_layout(world, make_world, any_git, name):
 
 
 @pytest.mark.parametrize("at", ["live", "wt"])
-@pytest.mark.parametrize("init", ["--object-format=sha256", "--ref-format=reftable", "--ref-format=reftable --object-format=sha256"])
+@pytest.mark.parametrize(
+    "init", ["--object-format=sha256", "--ref-format=reftable", "--ref-format=reftable --object-format=sha256"]
+)
 def test_formats(world, make_world, init, at):
     check(make_world(git=newest_git(), init=init), at)
 
@@ -73,13 +75,17 @@ def test_fsmonitor_started_by_a_test(world, make_world):
 
 def test_git_lfs(world):
     need("git-lfs")
-    world.sh("git lfs install; git lfs track '*.bin'; echo big > a.bin; git add -A; git commit -qm lfs; echo new > a.bin")
+    world.sh(
+        "git lfs install; git lfs track '*.bin'; echo big > a.bin; git add -A; git commit -qm lfs; echo new > a.bin"
+    )
     check(world, "live")
 
 
 @pytest.mark.parametrize("add", ["", "git clone -q $WORLD/origin.git lib/hooks"], ids=["absorbed", "with its own .git"])
 def test_a_submodule_is_judged_by_the_same_rules(world, add):
-    world.sh(f"{add}\n{SUBMODULE} $WORLD/origin.git lib/hooks; git commit -qm sub; touch -d '1 hour ago' lib/hooks/app.txt")
+    world.sh(
+        f"{add}\n{SUBMODULE} $WORLD/origin.git lib/hooks; git commit -qm sub; touch -d '1 hour ago' lib/hooks/app.txt"
+    )
     tests = """
     def test_reads(): sh("git status; git submodule status")
     def test_tags(): sh("git -C lib/hooks tag inner")

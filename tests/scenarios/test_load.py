@@ -42,7 +42,9 @@ def test_soak(world):
         status = process.memory_info()
         readings.append((status.rss - status.shared, process.num_fds(), process.num_threads()))
     third = len(readings) // 3
-    early, late = ([min(column) for column in zip(*part, strict=True)] for part in (readings[third:-third], readings[-third:]))
+    early, late = (
+        [min(column) for column in zip(*part, strict=True)] for part in (readings[third:-third], readings[-third:])
+    )
     print(f"{len(readings)} rounds; private bytes, descriptors and threads: {early} then {late}")
     assert late[0] - early[0] < 4 << 20
     assert late[1] <= early[1] + 4

@@ -32,7 +32,12 @@ INNOCENT = [
     "git tag -l t{n}; git stash list",
     ": >> $WORLD/live/.git/config",
 ]
-INNOCENT_IN_PROCESS = ["pass", "pass", "(COMMON / 'HEAD').read_text()", "import pygit2; pygit2.Repository('.').head.target"]
+INNOCENT_IN_PROCESS = [
+    "pass",
+    "pass",
+    "(COMMON / 'HEAD').read_text()",
+    "import pygit2; pygit2.Repository('.').head.target",
+]
 SHAPES = [
     "sh({script!r})",
     "sh('sh -ec \"$S\"; :', env={{**os.environ, 'S': {script!r}}})",

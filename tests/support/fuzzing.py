@@ -1,6 +1,6 @@
 """Every parser that we wrote, as a function of bytes that may raise only what its callers expect.
 
-    python -m support.fuzzing NAME [libFuzzer options]      from tests/, with atheris installed
+python -m support.fuzzing NAME [libFuzzer options]      from tests/, with atheris installed
 """
 
 import contextlib
@@ -44,7 +44,9 @@ def targets():
 
     return {
         "config": expecting(ValueError, parse_config),
-        "index": expecting(ValueError, lambda data: parse_index(b"DIRC\0\0\0" + data, 20, lambda _: b"DIRC\0\0\0" + data)),
+        "index": expecting(
+            ValueError, lambda data: parse_index(b"DIRC\0\0\0" + data, 20, lambda _: b"DIRC\0\0\0" + data)
+        ),
         "reftable": expecting(ValueError, lambda data: parse_table(b"REFT" + data)),
         "refs": expecting(ValueError, refs),
         "slots": lambda data: classify(os.fsdecode(data), {"modules/a/b/"}),
@@ -52,13 +54,20 @@ def targets():
         "labels": labels,
         "records": lambda data: decode_image(data.ljust(EXEC.size, b"\0")),
         "protocol": expecting(GitwitnessError, lambda data: policy_from_json(parse_message(data))),
-        "policy": expecting(GitwitnessError, lambda data: load_policy("/", lambda path: data if "ss.toml" in path else None)),
+        "policy": expecting(
+            GitwitnessError, lambda data: load_policy("/", lambda path: data if "ss.toml" in path else None)
+        ),
     }
 
 
 SEEDS = {
     "config": b'[a "b"]\nk = "v\\n" ; c\n',
-    "index": b"\2\0\0\0\1" + bytes(60) + b"\0\1a\0link\0\0\0\x44" + b"\1" * 20 + (struct.pack(">IIQI", 1, 1, 3, 0) * 2) + bytes(28),
+    "index": b"\2\0\0\0\1"
+    + bytes(60)
+    + b"\0\1a\0link\0\0\0\x44"
+    + b"\1" * 20
+    + (struct.pack(">IIQI", 1, 1, 3, 0) * 2)
+    + bytes(28),
     "reftable": b"\1\0\x10\0" + bytes(16) + b"r\0\0\x41\0\x21HEAD\0" + bytes(20) + b"\0\0\x1c\0\1" + b"REFT",
     "refs": b"0" * 40 + b" refs/heads/a\n",
     "slots": b"worktrees/w/modules/a/b/refs/heads/x.lock",

@@ -5,7 +5,10 @@ from gitwitness.model.scope import RunFacts, Scope, new_id
 
 
 def facts(**fields):
-    return RunFacts(**{"run": new_id(), "mode": "daemon", "uid": 0, "project": "app", "repo": "/app/.git", "worktree": "/app"} | fields)
+    return RunFacts(
+        **{"run": new_id(), "mode": "daemon", "uid": 0, "project": "app", "repo": "/app/.git", "worktree": "/app"}
+        | fields
+    )
 
 
 def finding(run, test="tests/test_a.py::test_a", kind="config", name="core.bare", **fields):

@@ -192,7 +192,9 @@ class World:
 
     def start_run(self, *command, flags=(), prefix=(), **options):
         report = self.root / f"tmp/report-{len(self.jobs)}.json"
-        return self.start(*prefix, "gitwitness", "run", "--report", report, *flags, "--", *command, report=report, **options)
+        return self.start(
+            *prefix, "gitwitness", "run", "--report", report, *flags, "--", *command, report=report, **options
+        )
 
     def run(self, *command, **options):
         return self.start_run(*command, **options).wait()

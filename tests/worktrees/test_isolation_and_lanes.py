@@ -21,7 +21,9 @@ def isolation_failures(world):
 
 def test_the_command_gets_a_fresh_worktree_which_goes_if_unused(world):
     script = "git branch --show-current; git rev-parse HEAD; pwd; gitwitness verify; mkdir __pycache__; touch __pycache__/a.pyc"
-    result = world.run("sh", "-ec", script, at="live/src", flags=["--isolate", "--base", "HEAD~"], env={"GIT_DIR": world.common})
+    result = world.run(
+        "sh", "-ec", script, at="live/src", flags=["--isolate", "--base", "HEAD~"], env={"GIT_DIR": world.common}
+    )
     branch, commit, cwd = result.expect().out.split()[:3]
     assert (branch.split("/")[0], commit, cwd[-4:]) == ("gitwitness", world.sh("git rev-parse HEAD~"), "/src")
     assert not os.path.exists(cwd)
@@ -29,7 +31,13 @@ def test_the_command_gets_a_fresh_worktree_which_goes_if_unused(world):
 
 
 @pytest.mark.parametrize(
-    "work", ["touch new", "mkdir tmp; touch tmp/ignored", "echo x > app.txt", "git commit -q --allow-empty -m x; git reset -q HEAD~"]
+    "work",
+    [
+        "touch new",
+        "mkdir tmp; touch tmp/ignored",
+        "echo x > app.txt",
+        "git commit -q --allow-empty -m x; git reset -q HEAD~",
+    ],
 )
 def test_a_worktree_that_holds_work_is_never_removed(world, work):
     result = world.run("sh", "-ec", f"pwd; {work}", flags=["--isolate"])
@@ -43,7 +51,11 @@ def test_a_worktree_that_holds_work_is_never_removed(world, work):
         ("git checkout -q --orphan unborn", [], ["unborn", "first commit", "--no-isolation"]),
         (":", ["--base", "nowhere"], ["names no commit"]),
         ("git branch gitwitness", [], ["no worktree could be made", "--no-isolation"]),
-        ("printf '#!/bin/sh\\nexit 1' > .git/hooks/post-checkout; chmod +x .git/hooks/post-checkout", [], ["no worktree"]),
+        (
+            "printf '#!/bin/sh\\nexit 1' > .git/hooks/post-checkout; chmod +x .git/hooks/post-checkout",
+            [],
+            ["no worktree"],
+        ),
     ],
     ids=["unborn", "bad base", "branch in the way", "hook fails"],
 )
@@ -110,7 +122,9 @@ def test_protected_paths(world):
     def test_beside_them(): sh("cat src/*; touch app.txt later/a/b.css src2")
     """
     world.pytest(tests).expect(
-        test_edits="protected-path src/code.txt", test_in_a_sibling="protected-path", test_creates="protected-path later/a/b.js"
+        test_edits="protected-path src/code.txt",
+        test_in_a_sibling="protected-path",
+        test_creates="protected-path later/a/b.js",
     )
     before = world.image("live/src")
     result = world.pytest("def test_edits(): Path('src/code.txt').write_text('y')", flags=["--block"])
@@ -146,7 +160,12 @@ def test_of_six_workers_exactly_the_two_that_stray_are_named(world):
     leave = meet.replace("in-", "out-")
     jobs = [
         world.start_run(
-            *("sh", "-ec", f"{meet}; echo $0 > work; git add work; git commit -qm work; {stray.get(n, ':')}; {leave}", str(n)),
+            *(
+                "sh",
+                "-ec",
+                f"{meet}; echo $0 > work; git add work; git commit -qm work; {stray.get(n, ':')}; {leave}",
+                str(n),
+            ),
             flags=["--isolate", "--base", "old", "--allow", "own-branch", "--exclusive", f"task-{n}"],
         )
         for n in range(6)

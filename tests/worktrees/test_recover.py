@@ -25,7 +25,12 @@ def lost(plain_world):
 def check_recovered(world, original):
     (new,) = world.root.glob("wt-recovered-*")
     (snapshot,) = (world.root / "state/snapshots").iterdir()
-    assert world.sh("git status --porcelain; git log -1 --format=%s", at=new).splitlines() == ["M app.txt", " D src/code.txt", "?? link", "mine"]
+    assert world.sh("git status --porcelain; git log -1 --format=%s", at=new).splitlines() == [
+        "M app.txt",
+        " D src/code.txt",
+        "?? link",
+        "mine",
+    ]
     assert world.sh("git branch --show-current", at=new).startswith("topic-recovered-")
     assert (new / "tmp/env").read_text() == (snapshot / "tmp/env").read_text() == "secret\n"
     assert snapshot.stat().st_mode & 0o077 == 0

@@ -4,7 +4,9 @@ from support.tools import newest_git
 
 
 def found_by_query(world, test):
-    (finding,) = world.gitwitness("violations", "--test", f"tests/test_case.py::{test}", "--format", "json").json()["violations"]
+    (finding,) = world.gitwitness("violations", "--test", f"tests/test_case.py::{test}", "--format", "json").json()[
+        "violations"
+    ]
     return finding["run"]
 
 
@@ -76,7 +78,9 @@ def test_reftable(world, make_world):
 def test_later_work_survives_and_what_is_lost_is_said(world):
     script = "git config a.b test; git branch -f old HEAD~; git push -q origin HEAD:x; touch notes; git clean -qf; rm .git/hooks/commit-msg"
     world.as_test(script)
-    world.sh("git config a.b mine; git commit -q --allow-empty -m mine; git branch -f old; echo mine > .git/hooks/commit-msg")
+    world.sh(
+        "git config a.b mine; git commit -q --allow-empty -m mine; git branch -f old; echo mine > .git/hooks/commit-msg"
+    )
     result = world.gitwitness("repair", "last", "--apply").refused(1, "a push changed another repository", "in no copy")
     assert result.out.count("someone has changed it since") == 3
     assert world.sh("git config a.b; git log -1 --format=%s old; cat .git/hooks/commit-msg").split() == ["mine"] * 3

@@ -21,9 +21,9 @@ from support.tools import wait_until
         (":", ["--worktree", "../sibling"], "should be in"),
         ("rm -r ../live/.git/worktrees/wt", [], "cannot be checked"),
         (":", ["--verdict", "missing"], "missing"),
-        ("echo '{\"verdict\": \"FAIL\"}' > v", ["--verdict", "v"], "not PASS"),
-        ("echo '{\"verdict\": \"PASS\"' > v", ["--verdict", "v"], "does not parse"),
-        ("echo '{\"verdict\": \"FAIL\", \"verdict\": \"PASS\"}' > v", ["--verdict", "v"], "more than one"),
+        ('echo \'{"verdict": "FAIL"}\' > v', ["--verdict", "v"], "not PASS"),
+        ('echo \'{"verdict": "PASS"\' > v', ["--verdict", "v"], "does not parse"),
+        ('echo \'{"verdict": "FAIL", "verdict": "PASS"}\' > v', ["--verdict", "v"], "more than one"),
         ("echo 'did not PASS' > v", ["--verdict", "v"], "not PASS"),
         (":", ["--commit", "0123456789" * 4], "names no commit"),
         (":", ["--commit", "HEAD", "--only", "src/**"], "also touches app.txt"),
@@ -46,7 +46,18 @@ def test_a_sound_worker_passes(plain_world):
     world.write("v.txt", "PASS\n")
     worker = world.start("sleep", "60", at="sibling")
     world.write("pid", f"{worker.pid}\n")
-    arguments = ["--base", "main", "--branch", "top*", "--worktree", ".", "--verdict", "../v.json", "--verdict", "../v.txt"]
+    arguments = [
+        "--base",
+        "main",
+        "--branch",
+        "top*",
+        "--worktree",
+        ".",
+        "--verdict",
+        "../v.json",
+        "--verdict",
+        "../v.txt",
+    ]
     arguments += ["--commit", "HEAD", "--only", "*.txt", "--clean-run", run, "--format", "json"]
     for form in ("../pid", str(worker.pid), f"{worker.pid}@{time.time()}"):
         arguments += ["--alive", form]

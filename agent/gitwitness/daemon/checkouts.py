@@ -40,9 +40,10 @@ class Checkouts:
 
     def start(self, config: DaemonConfig) -> None:
         """Returns once the checkouts that exist are watched."""
-        self.configure(config)
         with self._engine.lock:
+            self._opener.configure(config.runners)
             self._opener.begin()
+        self.configure(config)
         self._finder.start()
         self._engine.on_tick, self._engine.on_flush = self._tick, self._flush
 

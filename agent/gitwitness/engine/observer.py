@@ -65,7 +65,9 @@ class Observer:
             states |= self._read(self._touched_later)
             self._later = []
             self._touched_later = self.reader.drain(self._later)
-            spoilt = [path for path, slot in self._touched_later.items() if path in slots and slot.role is not Role.LOCK]
+            spoilt = [
+                path for path, slot in self._touched_later.items() if path in slots and slot.role is not Role.LOCK
+            ]
             if not spoilt:
                 break
         states |= dict.fromkeys(spoilt, BLURRED)

@@ -4,6 +4,7 @@ import os
 import re
 
 Config = dict[str, list[str]]
+MAX_KEY_CHARACTERS = 16 << 20  # in all: each key repeats its section's name, however long
 
 _BETWEEN = re.compile(r"(?:[ \t\r\n]+|[#;][^\n]*)*+")
 _SECTION = re.compile(r'\[([A-Za-z0-9.-]*)(?:[ \t\r]+"((?:[^"\\\n]|\\[^\n])*+)")?\]')
@@ -22,12 +23,12 @@ def parse_config(content: bytes) -> Config:
     """Keys as `git config --list` spells them. A key with no value is "true". Includes are not followed."""
     text = os.fsdecode(content.removeprefix(b"\xef\xbb\xbf")).replace("\r\n", "\n") + "\n\n"
     config: Config = {}
-    prefix, position = "", 0
+    prefix, position, room = "", 0, MAX_KEY_CHARACTERS
     while (between := _BETWEEN.match(text, position)) and (position := between.end()) < len(text):
         if (section := _SECTION.match(text, position)) and (section[1] or section[2] is not None):
             subsection = "" if section[2] is None else re.sub(r"\\(.)", r"\1", section[2]) + "."
             prefix, position = f"{section[1].lower()}.{subsection}", section.end()
-        elif key := _KEY.match(text, position):
+        elif (key := _KEY.match(text, position)) and (room := room - len(prefix)) > 0:
             value, position = _value(text, key.end()) if key[2] == "=" else ("true", key.end())
             config.setdefault(prefix + key[1].lower(), []).append(value)
         else:

@@ -22,13 +22,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-@pytest.hookimpl(wrapper=True, tryfirst=True)
+# Wrappers are of the old style throughout: the new would break pytest 7, which distributions still ship.
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     """The earliest hook, so that what a conftest does on import is seen too."""
     options = early_config.known_args_namespace
     wanted = options.gitwitness or "GITWITNESS_RUN" in os.environ
     if not wanted or getattr(options, "help", False) or getattr(options, "version", False):
-        return (yield)
+        yield
+        return
     # pytest would rewrite the asserts of all our modules, on every start if it cannot cache them.
     finders = sys.meta_path[:]
     sys.meta_path[:] = [finder for finder in finders if type(finder).__name__ != "AssertionRewritingHook"]
@@ -38,7 +40,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
         sys.meta_path[:] = finders
 
     with watching_conftests(early_config, options.gitwitness):
-        return (yield)
+        yield
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -111,10 +111,10 @@ class Plugin:
     def _in_fixture(self, fixture: FixtureDef[Any], phase: str) -> contextlib.AbstractContextManager[None]:
         return self.within(Scope(phase=phase, fixture=fixture.argname, during=self._test))
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_collection(self) -> Generator[None, object, object]:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Iterator[None]:
         with self.within(COLLECTION):
-            return (yield)
+            yield
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         try:
@@ -126,19 +126,20 @@ class Plugin:
         except GitwitnessError as error:
             raise pytest.UsageError(f"gitwitness: {error}") from None
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: FixtureDef[Any]) -> Generator[None, object, object]:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: FixtureDef[Any]) -> Iterator[None]:
         if fixturedef.scope == "function":
-            return (yield)
+            yield
+            return
         with self._in_fixture(fixturedef, "setup"):
-            return (yield)
+            yield
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
         self._test, self._allow = item.nodeid[:MAX_NAME_LENGTH], self._rules.get(item, ())
         self._witness.enter(Scope(self._test, "setup", None, None, self._allow))
         try:
-            return (yield)
+            yield
         finally:
             self._test = None
             self._witness.enter(NO_SCOPE)
@@ -153,16 +154,15 @@ class Plugin:
     def pytest_runtest_teardown(self) -> None:
         self._witness.enter(Scope(self._test, "teardown", None, None, self._allow))
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
+        report = (yield).get_result()
         # A test that is guilty in its set-up still runs, as it would without us.
         if report.when != "setup" or not report.passed:
             self._witness.check(test_ended=report.when == "teardown")
             self._take_findings()
             if self._test in self._guilty and (report.when != "teardown" or self._unshown):
                 self._fail(report, self._guilty[self._test or ""])
-        return report
 
     def _take_findings(self) -> None:
         while self._witness.findings:

@@ -37,7 +37,7 @@ def _adapt_pytest(module: Any) -> None:
 
     def get_config_with_plugin(*args: Any, **kwargs: Any) -> Any:
         config = get_config(*args, **kwargs)
-        if _CAN_RUN_GITWITNESS and int(sys.modules["_pytest"].__version__.split(".")[0]) >= 8:
+        if _CAN_RUN_GITWITNESS and int(sys.modules["_pytest"].__version__.split(".")[0]) >= 7:
             _provide_gitwitness()
             from gitwitness.runners import pytest_options
 
