@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /* Maps and helpers for every probe. bcc rewrites only its main file, so the loader joins
  * the .c files into one. It also passes each OFFSET_struct_member, read from BTF. */
-#define BPF_LICENSE Dual MIT/GPL
 #include "records.h"
 
 #define PID_NAMESPACE_DEPTH 8

@@ -26,6 +26,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(SECTIONS)}")
 parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--no-peers", action="store_true", help="time gitwitness alone")
+parser.add_argument("--only", default="", metavar="TEXT", help="of the overhead workloads, only those so named")
 options = parser.parse_args()
 if os.geteuid() != 0 or not set(options.names) <= SECTIONS.keys():
     parser.error(f"run it as root, with any of: {', '.join(SECTIONS)}")
@@ -33,5 +34,5 @@ git = subprocess.check_output(["git", "--version"], text=True).strip()
 print(f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}, {git}")
 for name in options.names or SECTIONS:
     print(f"\n{name}", flush=True)
-    with Bench(options.rounds, peers=not options.no_peers) as bench:
+    with Bench(options.rounds, peers=not options.no_peers, only=options.only) as bench:
         SECTIONS[name](bench)

@@ -6,7 +6,8 @@ import time
 
 import psutil
 
-from bench.harness import show, spread
+from bench.harness import cpu_seconds, show, spread
+from bench.overhead import own_mount
 from support.daemon import Daemon
 from support.tools import wait_until
 
@@ -19,12 +20,13 @@ for n in range(count):
 """
 FLOOD = """
 import os, sys, time
-rate, seconds = int(sys.argv[1]), 10; started = time.monotonic(); n = 0
+rate, seconds, pattern = int(sys.argv[1]), 10, sys.argv[2]; started = time.monotonic(); n = 0
 while (now := time.monotonic() - started) < seconds:
-    if n * 2 > now * rate: time.sleep(0.001); continue
-    n += 1  # a write and a rename, on a file of its own, so that the kernel cannot merge events
-    fd = os.open(f".git/refs/tags/t{n % 500}.lock", os.O_CREAT | os.O_WRONLY); os.write(fd, b"%040x\\n" % n); os.close(fd)
-    os.rename(f".git/refs/tags/t{n % 500}.lock", f".git/refs/tags/t{n % 500}")
+    if n > now * rate: time.sleep(0.001); continue
+    n += 1  # each is a file of its own, so that the kernel cannot merge their events
+    path = f".git/refs/tags/t{n % 500}"
+    fd = os.open(path + ".lock", os.O_CREAT | os.O_WRONLY); os.write(fd, b"%040x" % n); os.close(fd)
+    os.rename(path + ".lock", path) if pattern == "refs" else os.unlink(path + ".lock")
 """
 RUNS = """
 import sys
@@ -41,11 +43,6 @@ for n in range(int(sys.argv[1])):
 """
 
 
-def cpu_seconds(pid):
-    """From the scheduler's own count: /proc/PID/stat has only clock ticks."""
-    return time.clock_gettime(~pid << 3 | 2)
-
-
 def private_megabytes(pid):
     status = psutil.Process(pid).memory_info()
     return (status.rss - status.shared) / 2**20
@@ -58,8 +55,12 @@ def share_of_core(pid, work):
     return 100 * (cpu_seconds(pid) - before) / seconds, seconds
 
 
-def storm(world, count, rate):
-    assert world.start(sys.executable, "-c", STORM, str(count), str(rate)).wait(3600).status == 0
+def storm(world, count, rate, processes=1):
+    jobs = [
+        world.start(sys.executable, "-c", STORM, str(count // processes), str(rate / processes))
+        for _ in range(processes)
+    ]
+    assert [job.wait(3600).status for job in jobs] == [0] * processes
 
 
 def cpu_and_discovery(bench):
@@ -67,7 +68,7 @@ def cpu_and_discovery(bench):
     daemon = Daemon(world, "--watch", world.live, "--watch", world.root / "jobs/*/*")
     time.sleep(1)
     show("% of a core, idle", f"{share_of_core(daemon.job.pid, lambda: time.sleep(30))[0]:.3f}")
-    share, seconds = share_of_core(daemon.job.pid, lambda: storm(world, 40_000, 2000))
+    share, seconds = share_of_core(daemon.job.pid, lambda: storm(world, 40_000, 2000, 2))
     show(f"% of a core at {40_000 / seconds:.0f} process starts a second", f"{share:.2f}")
     delays = []
     for number in range(20):
@@ -81,16 +82,15 @@ def cpu_and_discovery(bench):
 
 
 def throughput(bench):
-    world = bench.world()
-    daemon = Daemon(world)
-    for rate in (25_000, 50_000, 100_000):
-        before = daemon.metric("events_total", source="fanotify")
-        result = world.run(sys.executable, "-c", FLOOD, str(rate))
-        events = daemon.metric("events_total", source="fanotify") - before
-        show(
-            f"{rate} operations a second asked for, for 10 s",
-            f"{events / 10:.0f} events a second, gaps: {sorted(result.gaps) or 'none'}",
-        )
+    with own_mount(bench.scratch):
+        world = bench.world()
+        daemon = Daemon(world)
+        for pattern, rate in (("locks", 50_000), ("locks", 100_000), ("refs", 12_500), ("refs", 25_000)):
+            before = daemon.metric("events_total", source="fanotify")
+            result = world.run(sys.executable, "-c", FLOOD, str(rate), pattern)
+            events = daemon.metric("events_total", source="fanotify") - before
+            gaps = sorted(result.gaps) or "none"
+            show(f"up to {rate} {pattern} a second, for 10 s", f"{events / 10:.0f} events a second, gaps: {gaps}")
 
 
 def memory(bench):
@@ -99,7 +99,7 @@ def memory(bench):
     show("private MB at the start", f"{private_megabytes(daemon.job.pid):.1f}")
     for step in range(1, 5):
         runs = world.start(sys.executable, "-c", RUNS, "2500")
-        storm(world, 250_000, 10**6)
+        storm(world, 250_000, 10**6, 2)
         assert runs.wait(3600).status == 0, runs.wait().text
         busy = private_megabytes(daemon.job.pid)
         wait_until(lambda: daemon.metric("active_runs") == 0)

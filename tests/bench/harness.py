@@ -13,16 +13,17 @@ from support.world import World
 LARGE = """
 head=$(git rev-parse HEAD); blob=$(git rev-parse HEAD:app.txt)
 for n in $(seq 48); do git worktree add -q ../many/$n; done
-git pack-refs --all; { sed 1d .git/packed-refs; seq -f "$head refs/tags/t%06g" 100000; } > ../packed; mv ../packed .git/packed-refs
-git pack-refs --all
-seq 100000 | awk -v b=$blob '{printf "100644 %s\\td%03d/file-%06d.txt\\n", b, $1 % 1000, $1}' | git update-index --index-info
+git pack-refs --all; { sed 1d .git/packed-refs; seq -f "$head refs/tags/t%06g" 100000; } > ../packed
+mv ../packed .git/packed-refs; git pack-refs --all
+seq 100000 | awk -v b=$blob '{printf "100644 %s\\td%03d/file-%06d.txt\\n", b, $1 % 1000, $1}' |
+  git update-index --index-info
 for n in $(seq 48); do cp .git/index .git/worktrees/$n/index; done
 """
 
 
 class Bench:
-    def __init__(self, rounds, peers):
-        self.rounds, self.peers, self._worlds = rounds, peers, []
+    def __init__(self, rounds, peers, only):
+        self.rounds, self.peers, self.only, self._worlds = rounds, peers, only, []
 
     def __enter__(self):
         self.scratch = Path(tempfile.mkdtemp(prefix="gw-bench-"))
@@ -61,10 +62,22 @@ def timed(world, *argv, at="live", env=None, status=0):
     return seconds
 
 
+def cpu_seconds(pid):
+    """From the scheduler's own count: /proc/PID/stat has only clock ticks."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 def spread(values, scale=1, digits=0):
     """The median, and the quartiles around it."""
     low, middle, high = (value * scale for value in statistics.quantiles(values, method="inclusive"))
     return f"{middle:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
+
+
+def interval(values, scale=1, digits=0):
+    """The median, and its 95% confidence interval."""
+    ordered, reach = sorted(value * scale for value in values), round(0.98 * len(values) ** 0.5)
+    low, high = ordered[max(0, len(values) // 2 - reach)], ordered[min(len(values) - 1, len(values) // 2 + reach)]
+    return f"{statistics.median(ordered):.{digits}f} [{low:.{digits}f}, {high:.{digits}f}]"
 
 
 def show(name, figure):

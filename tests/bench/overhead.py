@@ -1,24 +1,20 @@
-"""Time with each tool, divided by time without, round by round."""
+"""Time with each tool, divided by time without, turn by turn."""
 
 import contextlib
 import os
 import subprocess
+from functools import partial
 
 from bench import peers
-from bench.harness import show, spread
-from bench.workloads import CONFTEST, SNAPSHOT_GUARD, WORKLOADS
+from bench.harness import cpu_seconds, interval, show, spread
+from bench.turns import CONFTEST, SwitchedDaemon, Worker
+from bench.workloads import SNAPSHOT_GUARD, WORKLOADS
 from gitwitness.kernel.libc import checked, libc
 from gitwitness.kernel.mounts import CLONE_NEWNS
 from support.tools import ALICE
-from support.world import PYTEST
 
+TESTS_A_TURN = 3
 AS_ALICE = ("setpriv", f"--reuid={ALICE}", f"--regid={ALICE}", "--clear-groups")
-
-
-def loop_seconds(world, *argv, **options):
-    result = world.start(*argv, user=0, **options).wait(600)
-    assert result.status == 0, result.text
-    return float((world.root / "seconds").read_text())
 
 
 @contextlib.contextmanager
@@ -33,37 +29,54 @@ def own_mount(directory):
 
 
 def against_peers(bench):
-    with own_mount(bench.scratch), contextlib.ExitStack() as stack:
-        world = bench.world(user=ALICE)
-        world.write("live/conftest.py", CONFTEST)
-        world.write("live/snapshot_guard.py", SNAPSHOT_GUARD)
-        command = (*AS_ALICE, *PYTEST)
-
-        def under(context):
-            with context:
-                return loop_seconds(world, *command)
-
-        # The agent is started and ended in every round, so that nothing of it is there in the others'.
-        contenders = {
-            "nothing": lambda: loop_seconds(world, *command),
-            "nothing, again": lambda: loop_seconds(world, *command),
-            "gitwitness": lambda: loop_seconds(world, "gitwitness", "run", "--", *command),
-        }
+    turns = bench.rounds * 10
+    with contextlib.ExitStack() as stack:
+        # Marks slow a whole file system a little, so ours is not the one that the others work on.
+        for number in range(2):
+            (bench.scratch / f"w{number}").mkdir()
+            stack.enter_context(own_mount(bench.scratch / f"w{number}"))
+        ours, theirs = worlds = bench.world(user=ALICE), bench.world(user=ALICE)
+        for world in worlds:
+            world.write("live/conftest.py", CONFTEST)
+            world.write("live/snapshot_guard.py", SNAPSHOT_GUARD)
+        daemon, nothing = SwitchedDaemon(ours), contextlib.nullcontext
+        # What goes before pytest, what goes after, and what must hold while it starts and in its turns.
+        tools = dict.fromkeys(("nothing", "nothing, again"), ((), (), nothing))
+        tools["gitwitness run"] = ("gitwitness", "run", "--"), (), daemon.attached
+        tools["gitwitness daemon alone"] = (), ("-p", "no:gitwitness"), daemon.attached
         if bench.peers:
-            contenders["snapshot guard"] = lambda: loop_seconds(world, *command, "-p", "snapshot_guard")
+            tools["snapshot guard"] = (), ("-p", "snapshot_guard"), nothing
             if peers.installed("fatrace"):
-                contenders["fatrace"] = lambda: under(peers.fatrace(bench.scratch))
+                tools["fatrace"] = (), (), partial(peers.fatrace, theirs.root)
             if peers.installed("strace"):
-                contenders["strace"] = lambda: loop_seconds(world, *peers.strace(os.devnull), *command)
+                tools["strace"] = peers.strace(os.devnull), (), nothing
             if peers.installed("auditd") and (watching := stack.enter_context(peers.auditing(bench.scratch))):
-                contenders["auditd"] = lambda: under(watching(world.common, ALICE))
-        for name, tests in WORKLOADS.items():
-            world.suite(tests)
-            figures = bench.interleaved(contenders)
+                tools["auditd"] = (), (), partial(watching, theirs.common, ALICE)
+        for name in filter(lambda name: bench.only in name, WORKLOADS):
+            for world in worlds:
+                world.suite(
+                    f"@pytest.mark.parametrize('n', range({(turns + 2) * TESTS_A_TURN}))\ndef test_work(n, tmp_path):{WORKLOADS[name]}"
+                )
+            workers = {}
+            for tool, (before, after, context) in tools.items():
+                with context():
+                    workers[tool] = Worker(
+                        ours if "gitwitness" in tool else theirs, (*AS_ALICE, *before), after, TESTS_A_TURN
+                    )
+            cpu = cpu_seconds(daemon.job.pid)
+            figures = bench.interleaved({tool: partial(workers[tool].turn, tools[tool][2]) for tool in tools}, turns)
+            cpu = cpu_seconds(daemon.job.pid) - cpu
+            with daemon.attached():
+                for worker in workers.values():
+                    worker.finish()
             plain = figures.pop("nothing")
-            show(f"{name}: ms with no tool", spread(plain, 1000))
+            show(f"{name}: ms a test", spread(plain, 1000 / TESTS_A_TURN, 1))
             for tool, seconds in figures.items():
                 show(
                     f"  {tool}",
-                    spread([with_tool / alone for with_tool, alone in zip(seconds, plain, strict=True)], digits=3),
+                    interval([taken / alone for taken, alone in zip(seconds, plain, strict=True)], digits=3),
                 )
+            show(
+                "  the agent's own CPU, idling and switching included, in % of that",
+                f"{100 * cpu / 2 / sum(plain):.1f}",
+            )

@@ -18,7 +18,7 @@ def installed(program):
 def fatrace(mount):
     """It can only watch a whole mount, so it gets the benchmark's own."""
     with subprocess.Popen(["fatrace", "--current-mount"], cwd=mount, stdout=subprocess.DEVNULL) as process:
-        time.sleep(0.1)
+        time.sleep(0.02)
         try:
             yield
         finally:

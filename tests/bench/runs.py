@@ -1,14 +1,15 @@
 """What a run costs: for each test, at its start and end, and in each interpreter that it starts."""
 
 from functools import partial
+from pathlib import Path
 
-from bench.harness import show, spread, timed
-from bench.overhead import loop_seconds
-from bench.workloads import CONFTEST
+from bench.harness import interval, show, spread, timed
+from bench.turns import CONFTEST, Worker
+from gitwitness.kernel.compiler import CACHE
 from support.daemon import Daemon
 from support.world import PYTEST
 
-TESTS = 10_000
+TESTS, TURN = 10_000, 50
 
 
 def differences(figures, name, base="plain"):
@@ -25,11 +26,13 @@ def per_test(bench):
             "kernel": ("gitwitness", "run", "--"),
             "portable": ("gitwitness", "run", "--portable", "--"),
         }
-        contenders = {name: partial(loop_seconds, world, *prefix, *PYTEST) for name, prefix in prefixes.items()}
-        figures = bench.interleaved(contenders, max(2, bench.rounds // 2))
-        show(f"{size} repository: µs for an empty test with no tool", spread(figures["plain"], 1e6 / TESTS))
+        workers = {name: Worker(world, prefix, tests_a_turn=TURN) for name, prefix in prefixes.items()}
+        figures = bench.interleaved({name: worker.turn for name, worker in workers.items()}, TESTS // TURN - 2)
+        for worker in workers.values():
+            worker.finish()
+        show(f"{size} repository: µs for an empty test with no tool", spread(figures["plain"], 1e6 / TURN))
         for name in ("kernel", "portable"):
-            show(f"  added, {name}", spread(differences(figures, name), 1e6 / TESTS))
+            show(f"  added, {name}", interval(differences(figures, name), 1e6 / TURN))
 
 
 def start_and_end(bench):
@@ -40,6 +43,9 @@ def start_and_end(bench):
         run = partial(timed, world, "gitwitness", "run")
         contenders = {
             "embedded": partial(run, "--", "true", env=embedded),
+            "embedded, first since boot": lambda run=run, env=embedded: (
+                Path(CACHE).unlink(True) or run("--", "true", env=env)
+            ),
             "daemon": partial(run, "--", "true"),
             "daemon, --block": partial(run, "--block", "--", "true"),
             "daemon, --provoke": partial(run, "--provoke", "--", "true"),
@@ -56,11 +62,14 @@ def plugin_off(bench):
     contenders = {"plain": partial(timed, world, *PYTEST, "-p", "no:gitwitness"), "off": partial(timed, world, *PYTEST)}
     show(
         "ms added to pytest's start",
-        spread(differences(bench.interleaved(contenders, bench.rounds * 5), "off"), 1000, 1),
+        interval(differences(bench.interleaved(contenders, bench.rounds * 15), "off"), 1000, 1),
     )
 
 
-UNITTEST = "import unittest\nclass T(unittest.TestCase): pass\nfor n in range(COUNT): setattr(T, f'test_{n}', lambda self: None)"
+UNITTEST = """import unittest
+class T(unittest.TestCase): pass
+for n in range(COUNT): setattr(T, f"test_{n}", lambda self: None)
+"""
 NODE = "const { test } = require('node:test'); for (let n = 0; n < COUNT; n++) test(`t${n}`, () => {});"
 
 

@@ -158,7 +158,7 @@ def test_clients_reconnect_after_a_restart(alice, daemon, number):
     tests = """
     def test_before(): sh("git tag before")
     def test_during(): pause()
-    def test_later(): time.sleep(0.6)
+    def test_later(): time.sleep(2)
     def test_after(): (COMMON / "description").write_text("x")
     """
     job = alice.start_pytest(tests)

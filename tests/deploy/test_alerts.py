@@ -106,7 +106,7 @@ def test_every_label_is_bounded():
     metrics = Metrics(Reading)
     for number in range(500):
         metrics.on_finding(samples.finding(samples.facts(project=f"p{number}"), f"t{number}" + "x" * 5000))
-        metrics.on_git(f"alias{number}")
+        metrics.on_git(["git", f"alias{number}"])
     series = {family.name: family.samples for family in metrics.registry.collect()}
     assert len({sample.labels["repo"] for sample in series["gitwitness_violations"]}) == MAX_PROJECTS + 1
     assert len(series["gitwitness_last_violation_timestamp_seconds"]) == MAX_RECENT

@@ -87,9 +87,7 @@ def test_both_stores_give_the_same_answers(fleet, scratch):
             run = samples.facts(host=f"h{number % 2}", started=f"2027-01-0{number + 1}T00:00:00.000Z")
             finding = samples.finding(run, test, time=run.started)
             samples.record(journal, run, [finding], [test], [{"reason": "overflow", "detail": ""}] * (number % 2))
-            journal.save_commands(
-                [(1, {"run": run.run, "test": test, "time": run.started, "argv": ["git"], "cwd": None})]
-            )
+            journal.save_commands([(run.run, 1, test, [(0, ["git"], None)])])
         with contextlib.closing(Forwarder(journal.directory, fleet.url("host"))) as forwarder:
             forwarder.flush()
         queries = [

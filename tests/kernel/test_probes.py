@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from gitwitness.kernel import fanotify, records
-from gitwitness.kernel.probes import source_directory
+from gitwitness.kernel.compiler import source_directory
 from gitwitness.model import events
 from support.tools import need
 

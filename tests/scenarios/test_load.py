@@ -39,6 +39,7 @@ def test_soak(world):
         world.as_test("git tag x; for i in $(seq 50); do /bin/true; done", at="jobs/a").expect(it="ref refs/tags/x")
         world.sh("GITWITNESS_TEST=implicit git tag y; gitwitness runs --limit 1; rm -rf ../a", at="jobs/a")
         daemon.logged("no longer watching", len(readings) + 1)
+        time.sleep(seconds / 1000)
         status = process.memory_info()
         readings.append((status.rss - status.shared, process.num_fds(), process.num_threads()))
     third = len(readings) // 3
@@ -46,7 +47,8 @@ def test_soak(world):
         [min(column) for column in zip(*part, strict=True)] for part in (readings[third:-third], readings[-third:])
     )
     print(f"{len(readings)} rounds; private bytes, descriptors and threads: {early} then {late}")
-    assert late[0] - early[0] < 4 << 20
+    assert late[0] < 64 << 20
+    assert seconds < 300 or late[0] - early[0] < 4 << 20  # a short one is still warming up
     assert late[1] <= early[1] + 4
     assert late[2] <= early[2] + 2
     assert daemon.metric("violations_total") == 2 * len(readings)

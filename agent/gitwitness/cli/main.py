@@ -1,5 +1,6 @@
 """The entry point: the one place that renders errors and turns them into exit statuses."""
 
+import gc
 import importlib
 import io
 import os
@@ -35,4 +36,5 @@ def main() -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains again as it exits
         return 128 + signal.SIGPIPE
+    gc.freeze()  # Python would otherwise spend milliseconds collecting on its way out
     return status

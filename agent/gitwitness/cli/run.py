@@ -16,22 +16,24 @@ from gitwitness.model.errors import GitwitnessError, UsageError, WorktreeIsolati
 from gitwitness.model.findings import Report, report_of
 from gitwitness.model.outcome import exit_status
 from gitwitness.model.policy import Policy
-from gitwitness.model.protocol import state_dir
+from gitwitness.model.protocol import claims_dir, state_dir
 from gitwitness.model.text import printable
 from gitwitness.runners.adapters import add_adapters, identify_tests
 from gitwitness.runners.opening import WatchedRun, prepare
-from gitwitness.worktrees.claims import exclusive, refuse_if_recovering
 
 if TYPE_CHECKING:
     from gitwitness.worktrees.isolate import IsolatedWorktree
 
-POLL_SECONDS = 0.1
+POLL_SECONDS, DECOY_POLL_SECONDS = 0.3, 0.05
 
 
 def run(options: Namespace) -> int:
     check_outputs(options)
-    with contextlib.suppress(OSError):  # a cwd that is gone gets its message below
-        refuse_if_recovering(os.path.realpath(options.repo or "."))
+    if os.path.isdir(claims_dir()):
+        from gitwitness.worktrees.claims import refuse_if_recovering
+
+        with contextlib.suppress(OSError):  # a cwd that is gone gets its message below
+            refuse_if_recovering(os.path.realpath(options.repo or "."))
     repository = None
     with contextlib.ExitStack() as held:
         try:
@@ -39,6 +41,8 @@ def run(options: Namespace) -> int:
             policy = with_options(policy, options)
             refuse_unlisted(policy, options.command)
             if options.exclusive is not None:
+                from gitwitness.worktrees.claims import exclusive
+
                 held.enter_context(exclusive(options.exclusive, options.command))
             isolated = _isolate(repository, policy) if policy.isolate else None
         except GitwitnessError as error:
@@ -128,8 +132,9 @@ def _watch(repository: Repository, policy: Policy, options: Namespace, cwd: str 
 
 
 def _keep_in_touch(watched: WatchedRun, stop: threading.Event, on_news: Callable[[], None] | None) -> None:
-    while not stop.wait(POLL_SECONDS):
-        if watched.run.poll() and on_news:
+    while not stop.wait(DECOY_POLL_SECONDS if on_news else POLL_SECONDS):
+        unasked = [finding for finding in watched.run.poll() if finding["label_source"] not in ("pytest", "unittest")]
+        if unasked and on_news:
             on_news()
 
 

@@ -3,12 +3,11 @@
 import shlex
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import replace
 
 from gitwitness.model.errors import Refused, UsageError
 from gitwitness.model.findings import KINDS
 from gitwitness.model.patterns import matches
-from gitwitness.model.policy import Policy, Rule
+from gitwitness.model.policy import Policy, Rule, Rules
 from gitwitness.model.redact import redact_argv
 from gitwitness.model.settings import nearest
 
@@ -24,9 +23,8 @@ def with_options(policy: Policy, options: Namespace) -> Policy:
         raise UsageError("--provoke needs the kernel", "Leave out --portable.")
     if options.base and not (options.isolate or policy.isolate):
         raise UsageError("--base says where an isolated worktree starts", "Add --isolate.")
-    return replace(
-        policy,
-        allow=(*rules, *policy.allow),
+    return policy._replace(
+        allow=Rules((*rules, *policy.allow)),
         own_branch=policy.own_branch or "own-branch" in options.allow,
         warn_only=policy.warn_only or options.warn_only,
         gaps=options.gaps or policy.gaps,

@@ -197,7 +197,7 @@ class Conversation:
         writer = link.open_pipe()
         try:
             self._engine.listen_to(link)
-            self._channel.send(reply, [writer, link.beacon.fileno()])
+            self._channel.send(reply, [writer, *(beacon.fileno() for beacon in link.beacons)])
         finally:
             os.close(writer)
         return None

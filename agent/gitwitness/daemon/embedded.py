@@ -7,10 +7,15 @@ import select
 import sys
 from typing import Any
 
-from gitwitness.model.errors import GitwitnessError
-from gitwitness.model.protocol import error_to_json
+from gitwitness.daemon.conversation import Service
+from gitwitness.daemon.server import Server, listen
+from gitwitness.engine.engine import Engine
+from gitwitness.engine.processes import ProcessFeed
+from gitwitness.journal.sqlite import Journal
+from gitwitness.kernel.access import Identity, become
+from gitwitness.model.errors import GitwitnessError, error_to_json
 
-OWNER_GONE_SECONDS = 5
+OWNER_POLL_SECONDS = 0.25
 
 
 def main(arguments: str) -> None:
@@ -33,17 +38,10 @@ def main(arguments: str) -> None:
 
 
 def _serve(settings: dict[str, Any], status: int) -> None:
-    from gitwitness.daemon.conversation import Service
-    from gitwitness.daemon.server import Server, listen
-    from gitwitness.engine.engine import Engine
-    from gitwitness.engine.processes import ProcessFeed
-    from gitwitness.journal.sqlite import Journal
-    from gitwitness.kernel.access import Identity, become
-
-    owner = os.pidfd_open(settings["pid"])
     feed = ProcessFeed()
     user = Identity(settings["uid"], settings["gid"], tuple(settings["groups"]))
     become(user)
+    owner = feed.find(settings["pid"])
     journal = Journal(settings["state_dir"])
     engine = Engine("embedded", feed, journal)
     finished = os.eventfd(0)
@@ -59,6 +57,8 @@ def _serve(settings: dict[str, Any], status: int) -> None:
     os.write(status, json.dumps({"pid": os.getpid()}).encode())
     with contextlib.suppress(GitwitnessError):
         journal.prune()
-    select.select([owner, finished], [], [])
-    if service.sessions or engine.runs:
-        select.select([finished], [], [], OWNER_GONE_SECONDS)
+    while not select.select([finished], [], [], OWNER_POLL_SECONDS)[0]:
+        # A run ends when its owner's socket closes. This is for an owner that died before opening one.
+        if not engine.runs and (owner is None or owner.ended is not None):
+            select.select([finished], [], [], OWNER_POLL_SECONDS)
+            return

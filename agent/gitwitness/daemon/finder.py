@@ -30,6 +30,7 @@ class Finder:
         self._directories: dict[bytes, tuple[str, set[Rest]]] = {}
         self._unfinished: dict[str, float] = {}
         self._lock = threading.Lock()
+        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
 
     def start(self) -> None:
         threading.Thread(target=self._serve, name="finder", daemon=True).start()
@@ -81,14 +82,19 @@ class Finder:
         if self._offer(directory):
             self._unfinished.pop(directory, None)
         else:  # git has made .git, and is still filling it
-            self._unfinished.setdefault(directory, time.monotonic())
+            if directory not in self._unfinished:
+                self._unfinished[directory] = time.monotonic()
+                os.eventfd_write(self._wakeup, 1)
 
     def _serve(self) -> None:
         waiting = select.poll()
-        waiting.register(self._group.readiness.fileno(), select.POLLIN)
+        for fd in (self._group.readiness.fileno(), self._wakeup):
+            waiting.register(fd, select.POLLIN)
         rescan_at = time.monotonic() + RESCAN_SECONDS
         while True:
-            waiting.poll(1000 * (UNFINISHED_POLL_SECONDS if self._unfinished else 1))
+            waiting.poll(1000 * (UNFINISHED_POLL_SECONDS if self._unfinished else RESCAN_SECONDS))
+            with contextlib.suppress(BlockingIOError):
+                os.eventfd_read(self._wakeup)
             try:
                 with self._lock:
                     if self._follow_events() or time.monotonic() > rescan_at:

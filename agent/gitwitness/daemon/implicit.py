@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from gitwitness.engine.engine import Engine
+from gitwitness.git.files import is_within
 from gitwitness.judge.runs import Run
 from gitwitness.judge.tree import Task
 from gitwitness.kernel.records import EXEC, FLAG_LABELLED
@@ -35,6 +36,9 @@ class ImplicitRun(Run):
     prepared: bool = False
     superseded: bool = False
     ended: bool = False
+
+    def is_at_home_in(self, cwd: str | None) -> bool:
+        return is_within(cwd or "", self.facts.worktree) if self.home else cwd == self.cwd
 
     def quiet_since(self) -> int | None:
         """When its last member ended, or None if one lives."""
@@ -111,18 +115,21 @@ class RunOpener:
         began = 0 if record is None else task.execs[-1][0]
         if is_runner(image.argv, self._runners):
             locations = {name: value for name, value in image.variables.items() if name.startswith("GIT_")}
-            self._join(self._open(task, image, image, locations | labels, began), task)
+            self._join(self._open(task, task, image, image, locations | labels, began), task)
         elif new_label(image, labels, self._labels):
             # The labelled children of one process are one run. That process itself stays an outsider.
-            root = parent or task
+            root = parent if parent and parent.uid == task.uid else task
             run = self._by_parent.get(root)
-            if run is None or run.ended or (run.home and not (image.cwd or "").startswith(run.facts.worktree)):
-                above = above or image
-                run = self._by_parent[root] = self._open(root, above, image, {**above.variables, **labels}, began)
+            if run is None or run.ended or not run.is_at_home_in(image.cwd):
+                starter = above if above and root is not task else image
+                inherited = {**(above.variables if above else {}), **labels}
+                run = self._by_parent[root] = self._open(root, task, starter, image, inherited, began)
             self._join(run, task)
 
-    def _open(self, root: Task, starter: Image, first: Image, inherited: dict[str, str], began: int) -> ImplicitRun:
-        facts = RunFacts(new_id(), "daemon", root.uid or 0, "", "", "")
+    def _open(
+        self, root: Task, task: Task, starter: Image, first: Image, inherited: dict[str, str], began: int
+    ) -> ImplicitRun:
+        facts = RunFacts(new_id(), "daemon", task.uid or 0, "", "", "")
         facts.job, facts.command = job_of(first.variables), redact_argv(starter.argv[:100])
         policy = self._engine.host_policy
         return ImplicitRun(facts, root, inherited, policy, explicit=False, image=starter, cwd=first.cwd, began=began)

@@ -2,7 +2,7 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from http.server import ThreadingHTTPServer
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from gitwitness import __version__
 from gitwitness.engine.recorder import Listener
-from gitwitness.git.command_line import SUBCOMMANDS
+from gitwitness.git.command_line import SUBCOMMANDS, parse_command
 from gitwitness.model.findings import VIOLATION, Finding, RunSummary, culprit, subject
 from gitwitness.model.protocol import PROTOCOL_VERSION
 from gitwitness.model.text import printable
@@ -151,7 +151,8 @@ class Metrics(Listener, Collector):
         for reason in {gap["reason"] for gap in run["gaps"]}:
             self._gaps.labels(reason).inc()
 
-    def on_git(self, subcommand: str) -> None:
+    def on_git(self, argv: Sequence[str]) -> None:
+        subcommand = argv[1] if argv[1:] and argv[1] in SUBCOMMANDS else parse_command(argv).subcommand
         self._git_execs.labels(subcommand if subcommand in SUBCOMMANDS else "other").inc()
 
 

@@ -12,8 +12,8 @@ from collections.abc import Callable
 
 from gitwitness.daemon.conversation import Conversation, Service
 from gitwitness.daemon.peers import Peer, Quota, Rate, peer_of
-from gitwitness.model.errors import GitwitnessError, Refused, UsageError
-from gitwitness.model.protocol import REQUEST_LIMIT, Channel, error_to_json, socket_address
+from gitwitness.model.errors import GitwitnessError, Refused, UsageError, error_to_json
+from gitwitness.model.protocol import REQUEST_LIMIT, Channel, socket_address
 
 PATIENCE_SECONDS = 10  # for a client's first message, and for it to read a reply
 MAX_CONNECTIONS = 512

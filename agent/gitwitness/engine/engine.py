@@ -8,18 +8,18 @@ import traceback
 from collections.abc import Callable, Iterable
 
 from gitwitness.engine.link import Link
-from gitwitness.engine.processes import Exec, ProcessFeed
+from gitwitness.engine.processes import Exec, ProcessFeed, runs_git
 from gitwitness.engine.recorder import Recorder
 from gitwitness.engine.watch import Watch
 from gitwitness.journal.sqlite import Journal
 from gitwitness.judge.docket import SECOND
 from gitwitness.judge.runs import Run, blame
 from gitwitness.judge.tree import Task
-from gitwitness.kernel.records import FLAG_GIT
+from gitwitness.kernel.records import FLAG_GIT, FLAG_LABELLED, decode_image, variable_bytes
 from gitwitness.model.policy import Policy
 from gitwitness.model.protocol import kernel_time
 
-BUSY_TICK, IDLE_TICK = 0.1, 0.25
+TICK_SECONDS = 0.25
 REMEMBER_DEAD = 2 * SECOND  # a process's last close is reported after its exit
 WAIT_FOR_STUCK_WATCH = 60 * SECOND
 
@@ -69,12 +69,13 @@ class Engine:
     def catch_up(self, writers: Iterable[int] = (), thorough: bool = False) -> None:
         """Learn of every fork, exec and scope up to now, and of these writers even if they predate us."""
         with self.lock:
-            execs = self.feed.drain()
+            before, execs = self.feed.records, self.feed.drain()
             # Marks come second: any that precedes a fork just read is then in its pipe.
             for pipe, _ in self._pipes.poll(0) if self._links else ():
                 if not self._links[pipe].read_marks():
                     self.stop_listening(self._links[pipe])
-            if self.feed.check_loss(thorough):
+            # A ring that has overflowed is not empty.
+            if (thorough or self.feed.records != before) and self.feed.check_loss(thorough):
                 for run in self.runs:
                     run.add_gap("overflow", "the probes dropped process events")
             for tid in writers:
@@ -98,38 +99,53 @@ class Engine:
         self.recorder.flush()
 
     def _trace(self, started: Exec) -> None:
-        task, time, flags = started
+        task, time, flags, record = started
         for run in task.runs:
             # An adapter has already said which tests there are.
-            if run in self.runs and (flags & FLAG_GIT or not run.adapters):
-                scope = blame(self.tree, run, task, time).scope
-                test = scope.test or (scope.candidates[0] if scope.phase and scope.candidates else None)
-                if not run.adapters or test not in run.tests:
-                    run.saw(test or scope.suite, time)
-                image = self.tree.image(task, time) if flags & FLAG_GIT else None
-                if image and image.git:
-                    self.recorder.git_command(run, test, time, image)
-                    if run.blocked:
-                        run.attempts.append((task, time))
+            if run not in self.runs or (run.adapters and not flags & FLAG_GIT):
+                continue
+            test = self._test_of(run, started)
+            if not run.adapters or test not in run.tests:
+                run.saw(test, time)
+            if flags & FLAG_GIT and runs_git(image := decode_image(record)):
+                self.recorder.git_command(run, test, time, image)
+                if run.blocked:
+                    run.attempts.append((task, time))
+
+    def _test_of(self, run: Run, started: Exec) -> str | None:
+        """Only for the list of tests and their commands. No verdict depends on the shortcut here."""
+        task, time, flags, record = started
+        adapter = task.parent and run.adapters.get(task.parent)
+        if adapter and task.parent and (test := adapter.scope_at(task.parent, task.born).test):
+            return test
+        circumstances = task.parent, variable_bytes(record)
+        if not flags & FLAG_LABELLED or circumstances != run.last_named[0] or adapter:
+            scope = blame(self.tree, run, task, time).scope
+            run.last_named = (
+                circumstances,
+                scope.test or (scope.candidates[0] if scope.phase and scope.candidates else scope.suite),
+            )
+        return run.last_named[1]
 
     def _tick_forever(self) -> None:
         ring = select.epoll()
         ring.register(self.feed.probes.ring.fd, select.EPOLLIN | select.EPOLLET)
         while True:
-            ring.poll(BUSY_TICK if self.runs else IDLE_TICK)
+            ring.poll(TICK_SECONDS)
             try:
                 self._tick()
             except Exception as error:
                 traceback.print_exc()
                 for run in list(self.runs):
                     run.add_gap("internal error", f"{type(error).__name__}: {error}")
-                time.sleep(BUSY_TICK)
+                time.sleep(TICK_SECONDS)
 
     def _tick(self) -> None:
         now = kernel_time()
         due = now - self._last_forgetting > REMEMBER_DEAD
         self.catch_up(thorough=due and bool(self.runs))
-        self.recorder.flush()
+        if due:
+            self.recorder.flush()
         if due and (now - self._last_forgetting > WAIT_FOR_STUCK_WATCH or self._watches_are_current()):
             with self.lock:
                 self.tree.forget_dead()

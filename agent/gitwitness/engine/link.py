@@ -1,4 +1,4 @@
-"""The agent's end of a runner adapter: its scope marks, and the beacon that tells it when to wait for us."""
+"""The agent's end of a runner adapter: its scope marks, and the beacons that tell it when to wait for us."""
 
 import fcntl
 import json
@@ -24,12 +24,13 @@ class Link:
         self.undelivered: dict[str, Finding] = {}
         self.pipe: int | None = None
         self._partial, self._count = b"", 0
-        # Readable while events are queued, and from just before we take any until the adapter has heard the verdict.
         self._signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._signalled = False
-        self.beacon = select.epoll()
-        for fd in (self._signal, readiness.fileno()):
-            self.beacon.register(fd, select.EPOLLIN)
+        # The first is readable while events are queued. The second is from just before we take any, until the
+        # adapter has heard the verdict. Through an epoll, it can look at them and do nothing else.
+        self.beacons = select.epoll(), select.epoll()
+        for beacon, fd in zip(self.beacons, (readiness.fileno(), self._signal), strict=True):
+            beacon.register(fd, select.EPOLLIN)
 
     def open_pipe(self) -> int:
         """Returns the end that the adapter writes its marks to."""
@@ -98,7 +99,8 @@ class Link:
             self.run.mark(self.adapter, thread, time or 0, NO_SCOPE)
 
     def close(self) -> None:
-        self.beacon.close()
+        for beacon in self.beacons:
+            beacon.close()
         os.close(self._signal)
         if self.pipe is not None:
             os.close(self.pipe)

@@ -55,38 +55,41 @@ class Observer:
 
     def next_batch(self) -> Batch:
         batch = self.quiet_batch(kernel_time())
+        writes, slots, states = self._take_writes()
+        until = kernel_time()
+        replaced = {path: self.mirror.put(path, state) for path, state in states.items()}
+        if self.reader.overflowed:  # any file may have had writers that we know nothing of
+            self.reader.overflowed = False
+            self._scan()
+            return batch._replace(until=until, writes=writes, overflowed=True)
+        before, after = self.mirror.state(replaced), self.mirror.state()
+        deltas = {
+            slot.path: _delta(replaced[path], states[path], partial(explain, slot, before, after))
+            for path, slot in slots.items()
+        }
+        return batch._replace(until=until, writes=writes, deltas=deltas)
+
+    def _take_writes(self) -> tuple[list[Write], dict[str, Slot], dict[str, FileState | None]]:
+        """What is queued, the paths that it touched, and their states after it."""
         self._touched_later |= self.reader.drain(self._later)
+        writes: list[Write] = []
         slots: dict[str, Slot] = {}
         states: dict[str, FileState | None] = {}
         # A reading holds only if no further write to that file came before it was done.
         for _ in range(READ_ATTEMPTS):
-            batch.writes += self._later
+            writes += self._later
             slots |= self._touched_later
             states |= self._read(self._touched_later)
             self._later = []
             self._touched_later = self.reader.drain(self._later)
-            spoilt = [
-                path for path, slot in self._touched_later.items() if path in slots and slot.role is not Role.LOCK
-            ]
+            spoilt = [path for path in self._touched_later.keys() & slots.keys() if slots[path].role is not Role.LOCK]
             if not spoilt:
                 break
         states |= dict.fromkeys(spoilt, BLURRED)
-        batch.until = kernel_time()
-
-        replaced = {path: self.mirror.put(path, state) for path, state in states.items()}
-        batch.overflowed, self.reader.overflowed = self.reader.overflowed, False
-        if batch.overflowed:  # any file may have had writers that we know nothing of
-            self._scan()
-        else:
-            before, after = self.mirror.state(replaced), self.mirror.state()
-            for path, slot in slots.items():
-                batch.deltas[slot.path] = _delta(replaced[path], states[path], partial(explain, slot, before, after))
-        if any(write.inferred for write in batch.writes):
-            seen = {
-                w.slot.path for w in batch.writes if not w.inferred and w.operations & (CREATED | REPLACED | MODIFIED)
-            }
-            batch.writes = [write for write in batch.writes if not (write.inferred and write.slot.path in seen)]
-        return batch
+        if any(write.inferred for write in writes):
+            seen = {w.slot.path for w in writes if not w.inferred and w.operations & (CREATED | REPLACED | MODIFIED)}
+            writes = [write for write in writes if not (write.inferred and write.slot.path in seen)]
+        return writes, slots, states
 
     def extend(self, layout: Layout) -> list[str]:
         """Watch what this later survey found too. Returns the new targets."""

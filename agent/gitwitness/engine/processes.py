@@ -21,12 +21,16 @@ from gitwitness.model.protocol import kernel_time
 GIT_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_CONFIG", *CONFIG_VARIABLES)
 START_TIME_SLACK = 50_000_000  # /proc counts in clock ticks, from a little earlier in the fork
 
-Exec = tuple[Task, int, int]  # the task, the time and the probe's flags
+Exec = tuple[Task, int, int, bytes]  # the task, the time, the probe's flags and its record
+
+
+def runs_git(image: Image) -> bool:
+    return is_git(image.exe or (image.argv[0] if image.argv else ""))
 
 
 def with_git_command(image: Image) -> Image:
-    if is_git(image.exe or (image.argv[0] if image.argv else "")):
-        image.git = parse_command(image.argv)
+    if runs_git(image):
+        return Image(image.exe, image.argv, image.cwd, image.variables, parse_command(image.argv))
     return image
 
 
@@ -66,7 +70,7 @@ class ProcessFeed:
                 if on_exec:
                     on_exec(task, record)
                 if task.runs and (flags or _may_start_tests(task, record)):
-                    notable.append((task, at, flags))
+                    notable.append((task, at, flags, record))
             else:
                 _, _, tid, at, name = read_exit(record)
                 task = tasks.get(tid) or tree.fork(tid, tid, None, None, None)

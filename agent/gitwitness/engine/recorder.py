@@ -2,15 +2,15 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from gitwitness.journal.sqlite import Journal, JournalDamaged
+from gitwitness.journal.sqlite import CommandGroup, Journal, JournalDamaged
 from gitwitness.judge.runs import Run
 from gitwitness.kernel.access import acting_as
 from gitwitness.model.errors import JournalError
 from gitwitness.model.events import Image
-from gitwitness.model.findings import VIOLATION, Finding, RunSummary, SeenTest, TracedCommand, timestamp
+from gitwitness.model.findings import VIOLATION, Finding, RunSummary, SeenTest, timestamp
 from gitwitness.model.protocol import wall_clock_lead
 from gitwitness.model.redact import redact_argv
 from gitwitness.model.text import storable, storable_json
@@ -28,7 +28,7 @@ class Listener:
     def on_run(self, run: RunSummary) -> None:
         pass
 
-    def on_git(self, subcommand: str) -> None:
+    def on_git(self, argv: Sequence[str]) -> None:
         pass
 
 
@@ -38,7 +38,8 @@ class Recorder:
         self.listeners: list[Listener] = []
         self.error: JournalError | None = None
         self._waiting: deque[Callable[[], None]] = deque(maxlen=MAX_WAITING_WRITES)
-        self._commands: list[tuple[int, TracedCommand]] = []
+        self._commands: dict[tuple[str, str | None], tuple[int, list[tuple[int, list[str], str | None]]]] = {}
+        self._commands_lock = threading.Lock()
         self._lock = threading.Lock()
 
     def findings(self, changed: Iterable[tuple[Finding, int]], final: Iterable[tuple[Finding, int]]) -> None:
@@ -61,13 +62,11 @@ class Recorder:
     def git_command(self, run: Run, test: str | None, time: int, image: Image) -> None:
         run.git_commands += 1
         for listener in self.listeners:
-            listener.on_git(image.git.subcommand if image.git else "")
+            listener.on_git(image.argv)
         if run.git_commands <= MAX_COMMANDS:
-            argv = [storable(argument) for argument in redact_argv(image.argv)]
-            at = timestamp((time + wall_clock_lead()) // 1_000_000)
-            cwd, test = (text and storable(text) for text in (image.cwd, test))
-            command = TracedCommand(run=run.facts.run, test=test, time=at, argv=argv, cwd=cwd)
-            self._commands.append((run.git_commands, command))
+            with self._commands_lock:
+                group = self._commands.setdefault((run.facts.run, test), (run.git_commands, []))
+                group[1].append((time, redact_argv(image.argv), image.cwd))
 
     def run_began(self, run: Run) -> None:
         self.flush(partial(self.journal.save_run, storable_json(run.facts.summary(gaps=run.gaps))))
@@ -100,12 +99,22 @@ class Recorder:
         summary["verdict"] = "violated" if violated else "incomplete" if run.gaps else "clean"
         return storable_json(summary)
 
+    def _take_commands(self) -> list[CommandGroup]:
+        with self._commands_lock:
+            taken, self._commands = self._commands, {}
+        lead = wall_clock_lead()
+        return [
+            CommandGroup(
+                run, number, test and storable(test), [((at + lead) // 10**6, argv, cwd) for at, argv, cwd in commands]
+            )
+            for (run, test), (number, commands) in taken.items()
+        ]
+
     def flush(self, write: Callable[[], None] | None = None) -> None:
         """A write that fails waits, in order, for the next call."""
         with self._lock, acting_as(None):
-            if self._commands:
-                commands, self._commands = self._commands, []
-                self._waiting.append(partial(self.journal.save_commands, commands))
+            if groups := self._take_commands():
+                self._waiting.append(partial(self.journal.save_commands, groups))
             if write:
                 self._waiting.append(write)
             try:

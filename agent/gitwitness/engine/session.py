@@ -90,7 +90,7 @@ class Session:
         journal, query = self._engine.recorder.journal, Query(run=self.run.facts.run, limit=MAX_LIMIT)
         self.run.add_gap("restart", "the daemon restarted during the run")
         self.run.findings |= {finding["id"]: finding for finding in journal.findings(query)}
-        self.run.git_commands = len(journal.commands(query))
+        self.run.git_commands = journal.last_command_number(self.run.facts.run)
         for earlier in journal.runs(query):
             self.run.facts.started = earlier["started"]
 

@@ -7,7 +7,6 @@ import os
 import shutil
 import stat
 import time
-from pathlib import Path
 from typing import NamedTuple
 
 from gitwitness.git.files import LOCAL
@@ -23,8 +22,8 @@ class SavedFile(NamedTuple):
     content: bytes
 
 
-def backup_dir(run: str) -> Path:
-    return Path(state_dir(), "backups", os.path.basename(run))
+def backup_dir(run: str) -> str:
+    return os.path.join(state_dir(), "backups", os.path.basename(run))
 
 
 def save_backup(layout: Layout, git_dir: str, run: str, moment: str) -> None:
@@ -37,7 +36,7 @@ def save_backup(layout: Layout, git_dir: str, run: str, moment: str) -> None:
         os.makedirs(state_dir(), 0o700, exist_ok=True)
         os.makedirs(backup_dir(run), 0o700, exist_ok=True)
         with open(
-            os.open(backup_dir(run) / f"{moment}.json", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w"
+            os.open(f"{backup_dir(run)}/{moment}.json", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w"
         ) as file:
             json.dump(saved, file)
     except OSError as error:
@@ -46,7 +45,8 @@ def save_backup(layout: Layout, git_dir: str, run: str, moment: str) -> None:
 
 def load_backup(run: str, moment: str) -> dict[str, SavedFile]:
     try:
-        saved = json.loads((backup_dir(run) / f"{moment}.json").read_bytes())
+        with open(f"{backup_dir(run)}/{moment}.json") as file:
+            saved = json.load(file)
     except (OSError, ValueError):
         return {}
     return {path: SavedFile(mode, base64.b64decode(content)) for path, (mode, content) in saved.items()}
@@ -58,6 +58,6 @@ def drop_backup(run: str) -> None:
 
 def drop_old_backups() -> None:
     with contextlib.suppress(OSError):
-        for entry in os.scandir(Path(state_dir(), "backups")):
+        for entry in os.scandir(backup_dir("")):
             if entry.stat().st_mtime < time.time() - KEPT_DAYS * 86400:
                 drop_backup(entry.name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from gitwitness.git.config import canonical_key
 from gitwitness.model.events import Effect, GitCommand, Harm
 
-_READING = frozenset(
+ALWAYS_READING = frozenset(
     "annotate archive blame cat-file check-attr check-ignore check-mailmap check-ref-format cherry clone "
     "commit-tree count-objects credential describe diff diff-files diff-index diff-tree fast-export "
     "for-each-ref format-patch fsmonitor--daemon grep hash-object help index-pack interpret-trailers log "
@@ -135,7 +135,7 @@ _WRITES_IF: dict[str, Callable[[Options], bool | None]] = {
     "worktree": lambda o: bool(o.verb) and o.verb != "list" and (o.verb != "prune" or _unless_dry(o)),
 }
 
-SUBCOMMANDS = _READING | _WRITING | _WRITES_IF.keys()
+SUBCOMMANDS = ALWAYS_READING | _WRITING | _WRITES_IF.keys()
 
 
 def is_git(program: str) -> bool:
@@ -162,7 +162,7 @@ def parse_command(argv: Sequence[str]) -> GitCommand:
             locations[name] = value
     arguments = list(remaining)
     git_dir, work_tree = locations.get("--git-dir"), locations.get("--work-tree")
-    if not subcommand or subcommand in _READING or arguments[:1] in (["-h"], ["--help"]):
+    if not subcommand or subcommand in ALWAYS_READING or arguments[:1] in (["-h"], ["--help"]):
         return GitCommand(subcommand, arguments, Effect.READS, None, directory, git_dir, work_tree)
 
     options = Options(subcommand, arguments)

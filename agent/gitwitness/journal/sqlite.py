@@ -7,12 +7,12 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gitwitness.journal.schema import INDEXED_LENGTH, MIGRATIONS, OPEN, READY, VERSION
 from gitwitness.journal.store import Store
 from gitwitness.model.errors import JournalError
-from gitwitness.model.findings import VIOLATION, Finding, Gap, RunSummary, SeenTest, TracedCommand, subject, timestamp
+from gitwitness.model.findings import VIOLATION, Finding, Gap, RunSummary, SeenTest, subject, timestamp
 from gitwitness.model.query import MAX_LIMIT, Query
 
 FILE_NAME = "journal.sqlite"
@@ -24,6 +24,15 @@ _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 class JournalDamaged(JournalError):
     pass
+
+
+class CommandGroup(NamedTuple):
+    """Git commands of one test. A row for each would cost more than tracing them does."""
+
+    run: str
+    number: int  # of the first, in its run
+    test: str | None
+    commands: list[tuple[int, list[str], str | None]]  # milliseconds since the epoch, argv and cwd
 
 
 def _key(text: str | None) -> str | None:
@@ -162,11 +171,13 @@ class Journal(Store):
                 rows = [(finding["id"], _key(name)) for name in names if name]
                 database.executemany("INSERT OR IGNORE INTO names VALUES (?, ?)", rows)
 
-    def save_commands(self, commands: Iterable[tuple[int, TracedCommand]]) -> None:
-        """Each comes with its number in its run."""
+    def save_commands(self, groups: Iterable[CommandGroup]) -> None:
         with self.transaction() as database:
-            rows = ((each["run"], number, _key(each["test"]), json.dumps(each)) for number, each in commands)
+            rows = ((run, number, _key(test), json.dumps([test, commands])) for run, number, test, commands in groups)
             database.executemany("INSERT OR IGNORE INTO commands VALUES (?, ?, ?, ?)", rows)
+
+    def last_command_number(self, run: str) -> int:
+        return int(self.rows("SELECT COALESCE(MAX(number), 0) FROM commands WHERE run = ?", [run])[0][0])
 
     def end_abandoned(self, run: RunSummary, gap: Gap) -> RunSummary:
         """End a run whose agent has gone. What it had found stands."""

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from gitwitness.journal.schema import INDEXED_LENGTH
-from gitwitness.model.findings import OUTSIDER, VIOLATION, Finding, Gap, RunSummary, SeenTest, TracedCommand
+from gitwitness.model.findings import OUTSIDER, VIOLATION, Finding, Gap, RunSummary, SeenTest, TracedCommand, timestamp
 from gitwitness.model.patterns import has_wildcard, literal_prefix, test_patterns
 from gitwitness.model.query import MAX_LIMIT, Query, TestSummary
+from gitwitness.model.text import storable_json
 
 MAX_DOUBTFUL_RUNS = 20
 _LIKE = str.maketrans({"*": "%", "?": "_", "%": "!%", "_": "!_", "!": "!!"})
@@ -131,11 +132,19 @@ class Store(ABC):
 
     def commands(self, query: Query) -> list[TracedCommand]:
         """The git commands of the newest matching run, in order."""
+        run = next((run["run"] for run in self.runs(query._replace(limit=1))), "")
         where = Where()
-        where.add("run = ?", next((run["run"] for run in self.runs(query._replace(limit=1))), ""))
+        where.add("run = ?", run)
         where.add_test("test", query.test)
-        sql = f"SELECT body FROM commands WHERE {where} ORDER BY number LIMIT ?"
-        return [json.loads(body) for (body,) in self.rows(sql, [*where.values, query.limit])]
+        groups = self.rows(
+            f"SELECT body FROM commands WHERE {where} ORDER BY number LIMIT ?", [*where.values, query.limit]
+        )
+        commands = [
+            TracedCommand(run=run, test=test, time=timestamp(time), argv=argv, cwd=cwd)
+            for test, group in (json.loads(body) for (body,) in groups)
+            for time, argv, cwd in group
+        ]
+        return storable_json(sorted(commands, key=lambda command: command["time"])[: query.limit])
 
 
 QUESTIONS = ("findings", "runs", "coverage", "summary", "tests", "commands")

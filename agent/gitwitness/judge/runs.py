@@ -71,6 +71,7 @@ class Run:
     findings: dict[str, Finding] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
     git_commands: int = 0
+    last_named: tuple[object, str | None] = (None, None)  # the circumstances of the last exec, and its test
     repository_id: tuple[int, int] | None = None  # its device and inode: a container knows it by another path
     attempts: list[tuple[Task, int]] = field(default_factory=list)  # a blocked run's git execs, still to be judged
 
@@ -117,7 +118,8 @@ def blame(tree: ProcessTree, run: Run, task: Task, time: int = NOW, alive_at: in
 
     labelled, suite = None, NO_SCOPE
     for position, (ancestor, until) in enumerate(line):
-        for image in tree.images(ancestor, until) if labelled is None else ():
+        images = list(tree.images(ancestor, until)) if labelled is None else []
+        for image in images:
             if label := new_label(image, run.inherited, run.labels):
                 scope, owns_process = label
                 ended = owns_process and ancestor.ended is not None and ancestor.ended < alive_at
@@ -125,10 +127,11 @@ def blame(tree: ProcessTree, run: Run, task: Task, time: int = NOW, alive_at: in
                 if scope.source != TEST_VARIABLE:  # a runner's own label: whatever lies below is nested in it
                     return labelled
                 break
-            if suite is NO_SCOPE:
-                suite = _suite(tree, image, line[position:])
         if (adapter := run.adapters.get(ancestor)) and (told := _told(adapter, line[position:])):
             return told
+        for image in images:
+            if suite is NO_SCOPE:
+                suite = _suite(tree, image, line[position:])
     return labelled or Blame(_relative(suite, run))
 
 

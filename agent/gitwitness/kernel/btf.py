@@ -1,7 +1,6 @@
 """Struct layouts of the running kernel, through the libbpf that libbcc links."""
 
 import ctypes
-import os
 import struct
 from collections.abc import Iterable
 
@@ -18,9 +17,9 @@ class KernelTypes:
         libbpf.btf__parse_raw.restype = libbpf.btf__type_by_id.restype = ctypes.c_void_p
         libbpf.btf__name_by_offset.restype = ctypes.c_char_p
         self._libbpf = libbpf
-        self._btf = ctypes.c_void_p(libbpf.btf__parse_raw(os.fsencode(VMLINUX)) if os.path.exists(VMLINUX) else None)
+        self._btf = ctypes.c_void_p(libbpf.btf__parse_raw(VMLINUX.encode()))
         if not self._btf:
-            raise UnsupportedKernel(f"this kernel has no BTF at {VMLINUX} (CONFIG_DEBUG_INFO_BTF)")
+            raise UnsupportedKernel(f"the BTF at {VMLINUX} cannot be read")
 
     def close(self) -> None:
         self._libbpf.btf__free(self._btf)

@@ -77,3 +77,15 @@ class WorktreeIsolationError(GitwitnessError):
 
 class CannotStart(GitwitnessError):
     pass
+
+
+def error_to_json(error: GitwitnessError) -> dict[str, str]:
+    return {"error": type(error).__name__, "message": error.message, "remedy": error.remedy}
+
+
+def error_from_json(reply: dict[str, str]) -> GitwitnessError:
+    error = GitwitnessError(reply["message"], reply["remedy"])
+    # Not through the subclass's own constructor, which may supply a remedy that this one has already.
+    kinds = {kind.__name__: kind for kind in GitwitnessError.__subclasses__()}
+    error.__class__ = kinds.get(reply["error"], GitwitnessError)
+    return error

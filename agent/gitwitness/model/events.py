@@ -1,7 +1,6 @@
 """What the judge is told: programs, scopes, and writes with their effect."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
@@ -22,8 +21,7 @@ class Harm(Enum):
     BEYOND = auto()  # a remote, or another worktree
 
 
-@dataclass(frozen=True, slots=True)
-class GitCommand:
+class GitCommand(NamedTuple):
     subcommand: str
     arguments: Sequence[str]
     effect: Effect
@@ -36,8 +34,7 @@ class GitCommand:
     index_only: bool = False
 
 
-@dataclass(slots=True)
-class Image:
+class Image(NamedTuple):
     """A program as it was when it started."""
 
     exe: str | None
@@ -93,15 +90,14 @@ class Delta(NamedTuple):
     changes: Callable[[], list[Change] | None]  # by meaning; None if that is unknown
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(NamedTuple):
     """Writes that came between two readings of the repository. Times are the monotonic clock's, in nanoseconds."""
 
     since: int  # no write is older
     complete_to: int  # no older write is still to come
     until: int  # no write is newer
-    writes: list[Write] = field(default_factory=list)
-    deltas: dict[str, Delta] = field(default_factory=dict)  # by Slot.path
+    writes: Sequence[Write] = ()
+    deltas: Mapping[str, Delta] = {}  # by Slot.path
     overflowed: bool = False
 
 

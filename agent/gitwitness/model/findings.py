@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NotRequired, TypedDict, cast
 
 REPORT_VERSION = 1
@@ -146,7 +147,12 @@ def report_of(run: RunSummary, findings: Iterable[Finding]) -> Report:
 def timestamp(milliseconds: int | None = None) -> str:
     """ISO 8601 in UTC, at a fixed width, so that the text sorts as the time does. Now, by default."""
     seconds, fraction = divmod(time.time_ns() // 1_000_000 if milliseconds is None else milliseconds, 1000)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{fraction:03}Z"
+    return f"{_second(seconds)}.{fraction:03}Z"
+
+
+@lru_cache(4)
+def _second(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
 def subject(finding: Finding) -> str | None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -60,9 +59,28 @@ def _name_matches(pattern: str, change: Change) -> bool:
     return matches(pattern, change["name"])
 
 
-@dataclass(frozen=True)
-class Policy:
-    allow: Sequence[Rule] = ()
+class Rules(tuple[Rule, ...]):
+    """Indexed by test: a baseline holds thousands, nearly all for some other one."""
+
+    def for_test(self, test: str | None) -> list[Rule]:
+        return [*(self._by_test.get(_stem(test), ()) if test else ()), *self._by_test.get(None, ())]
+
+    @cached_property
+    def _by_test(self) -> dict[str | None, list[Rule]]:
+        rules: dict[str | None, list[Rule]] = {}
+        for rule in self:
+            stem = _stem(rule.test) if rule.test else None
+            rules.setdefault(None if stem is None or has_wildcard(stem) else stem, []).append(rule)
+        return rules
+
+
+def _stem(test: str) -> str:
+    """Each of a parametrised test's cases has the same one."""
+    return test.partition("[")[0]
+
+
+class Policy(NamedTuple):
+    allow: Rules = Rules()
     own_branch: bool = False
     protected: Sequence[str] = ()
     label_variables: Sequence[str] = ()
@@ -78,9 +96,8 @@ class Policy:
 
     def under(self, host: "Policy") -> "Policy":
         """This project's policy on a host, which it cannot weaken."""
-        return replace(
-            self,
-            allow=(*host.allow, *self.allow),
+        return self._replace(
+            allow=Rules(host.allow + self.allow),
             protected=tuple(dict.fromkeys((*host.protected, *self.protected))),
             label_variables=tuple(dict.fromkeys((*host.label_variables, *self.label_variables))),
             warn_only=self.warn_only and not host.enforce,
@@ -96,20 +113,5 @@ class Policy:
 
     def rules_for(self, suspect: Suspect, marked: Iterable[Rule] = ()) -> list[Rule]:
         """`marked` are the rules from the test's own markers."""
-        own = self._rules_by_test.get(_stem(suspect.test), ()) if suspect.test else ()
-        rules = (*(rule for rule in marked if not rule.has_expired()), *own, *self._rules_by_test.get(None, ()))
-        return [rule for rule in rules if rule.applies_to(suspect)]
-
-    @cached_property
-    def _rules_by_test(self) -> dict[str | None, list[Rule]]:
-        """A baseline holds thousands of rules, nearly all for some other test."""
-        rules: dict[str | None, list[Rule]] = {}
-        for rule in self.allow:
-            if not rule.has_expired():
-                stem = _stem(rule.test) if rule.test else None
-                rules.setdefault(None if stem is None or has_wildcard(stem) else stem, []).append(rule)
-        return rules
-
-
-def _stem(test: str) -> str:
-    return test.partition("[")[0]
+        rules = (*marked, *self.allow.for_test(suspect.test))
+        return [rule for rule in rules if rule.applies_to(suspect) and not rule.has_expired()]

@@ -1,16 +1,14 @@
 """Policy as it is written in files, in markers and on the socket."""
 
-import datetime
 import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from gitwitness.model.errors import UsageError
 from gitwitness.model.findings import KINDS
-from gitwitness.model.policy import Policy, Rule
+from gitwitness.model.policy import Policy, Rule, Rules
 from gitwitness.model.settings import Table, parse_toml
 
 POLICY_FILE = "gitwitness.toml"
@@ -28,6 +26,8 @@ def parse_rule(table: Table, needs_subject: bool = True) -> Rule:
         table.fail("reason", "is missing", 'Say why this is allowed: reason = "…".')
     if needs_subject and kind is None and not any(fields.values()):
         table.fail("reason", "stands alone, which would allow everything", "Add test, kind, name, path or program.")
+    import datetime  # only projects that have rules pay for this
+
     expires = table.values.get("expires")
     try:
         day = None if expires is None else datetime.date.fromisoformat(str(expires).strip()[:10]).isoformat()
@@ -49,7 +49,7 @@ def parse_policy(table: Table) -> Policy:
         except ValueError as error:
             table.fail("commands", f"cannot hold {command!r:.80}: {error}", "Quote its words as in a shell.")
     return Policy(
-        allow=tuple(parse_rule(rule) for rule in table.tables("allow", Rule._fields)),
+        allow=Rules(parse_rule(rule) for rule in table.tables("allow", Rule._fields)),
         own_branch=bool(table.get("own-branch", bool)),
         protected=tuple(glob.removeprefix("./") for glob in protected),
         label_variables=variables,
@@ -102,4 +102,4 @@ def load_policy(worktree: str, read: Callable[[str], bytes | None]) -> Policy:
     if len(tables) > 1:
         raise UsageError(f"both {own} and [tool.gitwitness] in {shared} hold policy", "Keep one of them.")
     policy = parse_policy(tables[0]) if tables else Policy()
-    return replace(policy, allow=(*policy.allow, *load_baseline(worktree, read)))
+    return policy._replace(allow=Rules(policy.allow + load_baseline(worktree, read)))

@@ -34,6 +34,10 @@ def state_dir() -> str:
     return os.path.abspath(os.environ.get("GITWITNESS_STATE_DIR") or os.path.join(base, "gitwitness"))
 
 
+def claims_dir() -> str:
+    return os.path.join(state_dir(), "claims")
+
+
 def socket_address(address: str) -> str:
     """A leading @ means the abstract namespace."""
     return "\0" + address[1:] if address.startswith("@") else address
@@ -60,18 +64,6 @@ def kernel_time() -> int:
 def wall_clock_lead() -> int:
     """What to add to a kernel time to get nanoseconds since the epoch."""
     return time.time_ns() - kernel_time()
-
-
-def error_to_json(error: errors.GitwitnessError) -> Message:
-    return {"error": type(error).__name__, "message": error.message, "remedy": error.remedy}
-
-
-def error_from_json(reply: Message) -> errors.GitwitnessError:
-    error = errors.GitwitnessError(reply["message"], reply["remedy"])
-    kind = getattr(errors, reply["error"], None)
-    if isinstance(kind, type) and issubclass(kind, errors.GitwitnessError):
-        error.__class__ = kind  # some subclasses supply their own remedy, and this one has it already
-    return error
 
 
 def parse_message(line: bytes) -> Message:

@@ -3,16 +3,14 @@
 import os
 import re
 import shlex
-import stat
 import sys
 import sysconfig
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from gitwitness.git.aim import is_aimed_at
-from gitwitness.git.command_line import is_git, parse_command
+from gitwitness.git.command_line import ALWAYS_READING, is_git, parse_command
 from gitwitness.git.files import LOCAL
 from gitwitness.model.events import Effect, GitCommand, Image, Role
 from gitwitness.model.findings import Change
@@ -22,6 +20,8 @@ from gitwitness.model.scope import NO_SCOPE
 from gitwitness.runners.witness import Witness
 
 LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
+REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE")
+_OURS = ("GIT", "HOM", "XDG", b"GIT", b"HOM", b"XDG")  # how the variables that steer git begin
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
 # The arguments of each audit event that hold a path, and the directory descriptor that it is relative to.
 WRITING_EVENTS = {
@@ -44,90 +44,92 @@ class RefusedCommand(PermissionError):
 class Guard:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
-        self._busy = threading.local()
+        self._environment_may_redirect = any(name in os.environ for name in REDIRECTING_VARIABLES)
         handlers: dict[str, Callable[..., None]] = {
             "subprocess.Popen": self._on_spawn,
             "os.posix_spawn": self._on_exec,
             "os.exec": self._on_exec,
             "os.system": lambda line: self._on_spawn("/bin/sh", ["/bin/sh", "-c", line], None, None),
+            "os.putenv": self._on_putenv,
             **witness.audit_handlers(),
         }
         if witness.wants_writes:
-            handlers["open"] = lambda path, _, flags: self._on_write(path, None) if flags & WRITE_FLAGS else None
+            handlers["open"] = self._on_open
             for event, places in WRITING_EVENTS.items():
                 handlers[event] = self._writer(places, follows=event in ("os.chmod", "os.truncate"))
 
+        # Python calls this for every audit event, and the spawn handler with cold caches: both stay short.
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event in handlers:
-                self._handle(handlers[event], arguments)
+                try:
+                    handlers[event](*arguments)
+                except RefusedCommand:
+                    raise
+                except (OSError, ValueError, TypeError):
+                    pass  # the call itself will say what is wrong with its arguments
 
         sys.addaudithook(hook)
 
-    def _handle(self, handler: Callable[..., None], arguments: tuple[Any, ...]) -> None:
-        if not self._witness.active or getattr(self._busy, "now", False):
-            return
-        self._busy.now = True
-        try:
-            handler(*arguments)
-        except RefusedCommand:
-            raise
-        except (OSError, ValueError, TypeError):
-            pass  # the call itself will say what is wrong with its arguments
-        finally:
-            self._busy.now = False
+    def _on_putenv(self, name: bytes, _: object) -> None:
+        if name[:4] == b"GIT_":
+            self._environment_may_redirect = True
 
     def _on_exec(self, program: Any, argv: Any, env: Mapping[Any, Any] | None) -> None:
         # subprocess may go on to call posix_spawn, for a command that has been looked at already.
-        if sys._getframe(3).f_globals.get("__name__") != "subprocess":
+        if sys._getframe(2).f_globals.get("__name__") != "subprocess":
             self._on_spawn(program, argv, None, env)
 
     def _on_spawn(self, program: Any, argv: Any, cwd: Any, env: Mapping[Any, Any] | None) -> None:
-        program = os.fsdecode(program)
         if program == "/bin/sh" and len(argv) == 3 and argv[1] == "-c":  # shell=True
             line = os.fsdecode(argv[2])
             if not line.startswith("git ") or _SHELL_SYNTAX.search(line):
                 return
-            program, argv = "git", shlex.split(line)
-        if not is_git(program):
+            argv = shlex.split(line)
+        elif program != "git" and not is_git(os.fsdecode(program)):
             return
-        words = [os.fsdecode(word) for word in argv]
-        command = parse_command(words)
-        if command.effect is not Effect.WRITES:
-            return
-        variables = os.environ if env is None else {os.fsdecode(k): os.fsdecode(v) for k, v in env.items()}
-        directory = os.path.abspath(os.fsdecode(cwd)) if cwd is not None else os.getcwd()
-        if self._is_own_repository(command, directory, variables):
-            return
-        witness = self._witness
-        if not is_aimed_at(witness.layout, command, directory, variables, LOCAL) or self._may_be_allowed(command):
-            return
-        site, refused = call_site(witness.repository.worktree), not witness.policy.warn_only
-        located = {name: variables[name] for name in LOCATION_VARIABLES if name in variables}
-        # Recorded first, so that `except Exception` cannot hide it.
-        witness.note_git(Image(program, words, directory, located, command), site, refused)
-        if refused:
-            line = shlex.join(redact_argv(words))
-            raise RefusedCommand(
-                f"gitwitness refused `{line}` at {site}: it would change {witness.repository.worktree}"
-            )
+        if len(argv) > 1 and argv[1] not in ALWAYS_READING and not self._stays_in_own_repository(argv, cwd, env):
+            self._examine([os.fsdecode(word) for word in argv], cwd, os.environ if env is None else env)
 
-    def _is_own_repository(self, command: GitCommand, cwd: str, variables: Mapping[str, str]) -> bool:
+    def _stays_in_own_repository(self, argv: Sequence[Any], cwd: Any, env: Mapping[Any, Any] | None) -> bool:
         """The usual case, settled with one system call: git runs at the top of a fixture's repository."""
-        if command.git_dir or command.config_file or any(name in variables for name in LOCATION_VARIABLES):
-            return False
-        if command.subcommand == "init":
+        if env is not None or self._environment_may_redirect:
+            variables = os.environ if env is None else env
+            if any(name in variables for name in REDIRECTING_VARIABLES):
+                return False
+        top = cwd or "."
+        if argv[1] == "-C" and len(argv) > 3:
+            top, argv = os.path.join(top, argv[2]), argv[2:]
+        if argv[1] == "init":
+            return all(word in ("-q", "--quiet") for word in argv[2:]) and not os.access(f"{top}/.git", os.F_OK)
+        if str(argv[1])[:1] == "-" or (argv[1] == "config" and any(str(word)[:1] == "-" for word in argv)):
             return False
         try:
-            status = os.stat(os.path.join(cwd, command.directory, ".git", "objects"))
+            status = os.stat(f"{top}/.git/objects")
         except OSError:
             return False
-        return stat.S_ISDIR(status.st_mode) and (status.st_dev, status.st_ino) not in self._live_stores
+        return (status.st_dev, status.st_ino) not in self._live_stores
 
     @cached_property
     def _live_stores(self) -> set[tuple[int, int]]:
         layout = self._witness.layout
         paths = [f"{git_dir}/objects" for git_dir in (layout.common_dir, *layout.grafts)]
         return {(status.st_dev, status.st_ino) for status in map(os.stat, filter(os.path.exists, paths))}
+
+    def _examine(self, argv: list[str], cwd: Any, env: Mapping[Any, Any]) -> None:
+        witness, command = self._witness, parse_command(argv)
+        if command.effect is not Effect.WRITES or not witness.active:
+            return
+        variables = {os.fsdecode(name): os.fsdecode(env[name]) for name in env if name[:3] in _OURS}
+        directory = os.path.abspath(os.fsdecode(cwd or "."))
+        if not is_aimed_at(witness.layout, command, directory, variables, LOCAL) or self._may_be_allowed(command):
+            return
+        worktree, refused = witness.repository.worktree, not witness.policy.warn_only
+        site, located = call_site(worktree), {name: variables[name] for name in LOCATION_VARIABLES if name in variables}
+        # Recorded first, so that `except Exception` cannot hide it.
+        witness.note_git(Image(argv[0], argv, directory, located, command), site, refused)
+        if refused:
+            line = shlex.join(redact_argv(argv))
+            raise RefusedCommand(f"gitwitness refused `{line}` at {site}: it would change {worktree}")
 
     def _may_be_allowed(self, command: GitCommand) -> bool:
         """If a rule might cover what it will do, let it run and be judged by what it does."""
@@ -157,8 +159,12 @@ class Guard:
 
         return handler
 
+    def _on_open(self, path: Any, _: object, flags: int) -> None:
+        if flags & WRITE_FLAGS:
+            self._on_write(path, None)
+
     def _on_write(self, path: Any, directory: int | None, follows: bool = True) -> None:
-        if isinstance(path, int):
+        if isinstance(path, int) or not self._witness.active:
             return
         path = os.fsdecode(path)
         if directory not in (None, -1) and not os.path.isabs(path):

@@ -5,8 +5,8 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
-from gitwitness.model.errors import AgentUnreachable
-from gitwitness.model.protocol import PROTOCOL_VERSION, Channel, Message, error_from_json, socket_address
+from gitwitness.model.errors import AgentUnreachable, error_from_json
+from gitwitness.model.protocol import PROTOCOL_VERSION, Channel, Message, socket_address
 
 ANSWER_SECONDS = 10
 

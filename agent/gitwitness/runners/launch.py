@@ -3,14 +3,14 @@
 import contextlib
 import json
 import os
-import select
 import signal
 import subprocess
 import sys
+import time
 
 import gitwitness
-from gitwitness.model.errors import AgentUnreachable, NoPrivilege, UnsupportedKernel
-from gitwitness.model.protocol import error_from_json, state_dir
+from gitwitness.model.errors import AgentUnreachable, NoPrivilege, UnsupportedKernel, error_from_json
+from gitwitness.model.protocol import state_dir
 
 EXIT_SECONDS = 2
 # -I and -S keep the cwd, the environment and .pth files from putting code into a root process.
@@ -41,10 +41,10 @@ class EmbeddedAgent:
         self.address = f"@gitwitness-{os.urandom(16).hex()}"
         identity = {"pid": os.getpid(), "uid": os.geteuid(), "gid": os.getegid(), "groups": os.getgroups()}
         settings = json.dumps({**identity, "address": self.address, "state_dir": state_dir()})
-        command = [sys.executable, "-I", "-S", "-B", "-c", _BOOTSTRAP, settings, *_import_path()]
+        command = [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, settings, *_import_path()]
         if os.geteuid() != 0:
             asking = ["-p", "gitwitness needs root to trace. Password for %p: "] if _has_terminal() else ["-n"]
-            command = ["sudo", *asking, "--", *command]
+            command = ["sudo", *asking, "--", command[0], "-B", *command[1:]]  # or root would own the caches
         quiet = os.geteuid() != 0 and not os.environ.get("GITWITNESS_DEBUG")
         try:
             started = subprocess.run(
@@ -60,17 +60,30 @@ class EmbeddedAgent:
         status = json.loads(started.stdout)
         if "error" in status:
             raise error_from_json(status)
-        self._process = os.pidfd_open(status["pid"])
+        self._pid: int = status["pid"]
+        self._started = self._start_time()
+
+    def _start_time(self) -> bytes | None:
+        """None once it has exited. A pidfd would do, but some builds of Python lack them."""
+        try:
+            with open(f"/proc/{self._pid}/stat", "rb") as file:
+                fields = file.read().rpartition(b")")[2].split()
+        except OSError:
+            return None
+        return None if fields[0] in b"ZX" else fields[19]
+
+    def _is_running(self) -> bool:
+        return self._started is not None and self._start_time() == self._started
 
     def wait(self) -> None:
         """For it to exit by itself, which it does when its run ends."""
-        waiting = select.poll()
-        waiting.register(self._process, select.POLLIN)
-        if not waiting.poll(EXIT_SECONDS * 1000):
-            self.kill()
-        os.close(self._process)
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self._is_running() and time.monotonic() < deadline:
+            time.sleep(0.002)
+        self.kill()
 
     def kill(self) -> None:
         # An agent started through sudo cannot be signalled, and exits when this process does.
         with contextlib.suppress(PermissionError, ProcessLookupError):
-            signal.pidfd_send_signal(self._process, signal.SIGKILL)
+            if self._is_running():
+                os.kill(self._pid, signal.SIGKILL)

@@ -61,6 +61,7 @@ class PortableWitness(Witness):
         self._facts, self._source = RunFacts(**facts["facts"]), source
         self.common_dir, self.git_dir = self.repository.common_dir, self.repository.private_dir
         self._snapshot = Snapshot(self.repository, self.layout)
+        self._just_checked = False
         self._pending: dict[str, PendingWrite] = {}
         self._thread_scopes: weakref.WeakKeyDictionary[threading.Thread, Scope] = weakref.WeakKeyDictionary()
         self._is_parallel = "PYTEST_XDIST_WORKER" in os.environ and sys.argv[0] == "-c"
@@ -79,15 +80,17 @@ class PortableWitness(Witness):
         if thread:
             self._thread_scopes[threading.current_thread()] = scope
         elif self.active:
-            if scope.test is None or scope.test != self.scope.test:  # a test's own phases share one check
+            # A test's phases share its checks, and its runner has made the last as it ended.
+            if not self._just_checked and (scope.test is None or scope.test != self.scope.test):
                 self.check()
-                if test := scope.test or self.scope.test:
-                    self._write({"test": test, "time": time.time_ns() // 10**6})
+            self._just_checked &= scope is NO_SCOPE
+            if scope.test and scope.test != self.scope.test:
+                self._write({"test": scope.test, "time": time.time_ns() // 10**6})
             self.scope = scope
 
     def close(self) -> None:
         if self.active:
-            self.enter(NO_SCOPE)
+            self.check()
             super().close()
             os.close(self._spool)
 
@@ -98,6 +101,7 @@ class PortableWitness(Witness):
             written = self._settle_writes() if self._pending else set()
             if changes := [c for c in self._snapshot.changes() if not {c["path"], "."} & written]:
                 self._record_snapshot(changes)
+            self._just_checked = test_ended
 
     def _record_snapshot(self, changes: list[Change]) -> None:
         scope = self.scope

@@ -70,10 +70,13 @@ class PortableRun(OwnedRun):
         try:
             (self._spool / FACTS_FILE).stat()
             for path in self._spool.glob("*.jsonl"):
+                last = None  # each test lasts until its process starts the next
                 for entry in map(json.loads, path.read_bytes().splitlines()):
                     if "test" in entry:
                         name, time = storable(entry["test"]), timestamp(entry["time"])
-                        self.tests.setdefault(name, SeenTest(test=name, start=time, end=time))["end"] = time
+                        if last:
+                            last["end"] = time
+                        last = self.tests.setdefault(name, SeenTest(test=name, start=time, end=time))
                     else:
                         findings.append(entry["finding"])
         except (OSError, ValueError) as error:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pytest
@@ -64,6 +64,20 @@ def _start(config: pytest.Config, mode: str | None) -> "Plugin | None":
     for name, value in watched.run.variables.items():
         patch.setenv(name, value)
     return Plugin(config, connect("pytest", lambda: watched.run.poll(ANSWER_SECONDS)), watched)
+
+
+class _Verdicts:
+    def __init__(self, plugin: "Plugin") -> None:
+        self._plugin = plugin
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if str(report.outcome) != "rerun":
+            self._plugin.judge(report)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._plugin.leave_tests()
 
 
 class Plugin:
@@ -135,16 +149,15 @@ class Plugin:
             yield
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Iterator[None]:
-        self._test, self._allow = item.nodeid[:MAX_NAME_LENGTH], self._rules.get(item, ())
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Iterator[None]:
+        self._test, self._allow = item.nodeid[:MAX_NAME_LENGTH], self._rules.get(item, ()) if self._rules else ()
         self._witness.enter(Scope(self._test, "setup", None, None, self._allow))
-        try:
-            yield
-        finally:
-            self._test = None
+        yield
+        self._test = None
+        if nextitem is None:  # otherwise the next test's start says as much
             self._witness.enter(NO_SCOPE)
-            if self._any_violation:
-                restore_decoy()
+        if self._any_violation:
+            restore_decoy()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
@@ -154,15 +167,23 @@ class Plugin:
     def pytest_runtest_teardown(self) -> None:
         self._witness.enter(Scope(self._test, "teardown", None, None, self._allow))
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
-        report = (yield).get_result()
-        # A test that is guilty in its set-up still runs, as it would without us.
-        if report.when != "setup" or not report.passed:
-            self._witness.check(test_ended=report.when == "teardown")
-            self._take_findings()
-            if self._test in self._guilty and (report.when != "teardown" or self._unshown):
-                self._fail(report, self._guilty[self._test or ""])
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        # Of the hooks that ask to go first, the last registered does. The session's own counts the failures.
+        session.config.pluginmanager.register(_Verdicts(self), "gitwitness-verdicts")
+
+    def judge(self, report: pytest.TestReport) -> None:
+        # xdist's controller gets its workers' reports. A test that is guilty in set-up still runs, as without us.
+        if self._test is None or (report.when == "setup" and report.passed):
+            return
+        self._witness.check(test_ended=report.when == "teardown")
+        self._take_findings()
+        if self._test in self._guilty and (report.when != "teardown" or self._unshown):
+            self._fail(report, self._guilty[self._test])
+
+    def leave_tests(self) -> None:
+        """The session may end early, with a test's scope still in force."""
+        self._test = None
+        self._witness.enter(NO_SCOPE)
 
     def _take_findings(self) -> None:
         while self._witness.findings:

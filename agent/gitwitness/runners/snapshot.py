@@ -30,8 +30,8 @@ class Snapshot:
     def __init__(self, repository: Repository, layout: Layout) -> None:
         self._common_dir, self._git_dir, self._layout = repository.common_dir, repository.private_dir, layout
         self._configs, self._hook_dirs = layout.config_files(self._git_dir), layout.hook_directories()
-        self._paths: list[str] = []
-        self._signatures: list[Signature] = []
+        self._signatures: dict[str, Signature] = {}
+        self._absent: list[str] = []
         self.branch, self.commit = self._head()
         self._values = self._read()
 
@@ -42,7 +42,7 @@ class Snapshot:
 
     def changes(self) -> list[Change]:
         """What has changed since the last call."""
-        if list(map(signature, self._paths)) == self._signatures:
+        if self._is_current():
             return []
         before, after = self._values, self._read()
         self._values = after
@@ -55,19 +55,26 @@ class Snapshot:
             changes.append(Change(kind=kind, path=path, name=name, before=old, after=new))
         return changes
 
+    def _is_current(self) -> bool:
+        # access() raises nothing for a missing file, which makes it several times quicker than stat().
+        appeared = any(os.access(path, os.F_OK) for path in self._absent)
+        return not appeared and list(map(signature, self._signatures)) == list(self._signatures.values())
+
     def _read(self) -> dict[Key, str]:
         """A sibling's gc moves our branch from one file to another, so read until nothing moved meanwhile."""
         values: dict[Key, str] = {}
         for _ in range(ATTEMPTS):
             hooks = self._layout.hook_files()
-            refs = [self._git_dir + "HEAD", self._git_dir + "reftable/tables.list", "reftable/tables.list"]
-            refs += [self.branch, "packed-refs"] if self.branch else []
-            self._paths = [*self._configs, *self._hook_dirs, *hooks, *(f"{self._common_dir}/{n}" for n in set(refs))]
-            self._signatures = list(map(signature, self._paths))
+            refs = [self._git_dir + "HEAD", *([self.branch, "packed-refs"] if self.branch else [])]
+            if os.path.isdir(f"{self._common_dir}/reftable"):
+                refs = [self._git_dir + "reftable/tables.list", "reftable/tables.list"]
+            paths = [*self._configs, *self._hook_dirs, *hooks, *(f"{self._common_dir}/{n}" for n in set(refs))]
+            self._signatures = {path: found for path in paths if (found := signature(path))}
+            self._absent = [path for path in paths if path not in self._signatures]
             with suppress(ValueError):
                 values = self._config_values() | self._hook_values(hooks)
                 values |= self._ref_values()
-                if list(map(signature, self._paths)) == self._signatures:
+                if self._is_current():
                     break
         return values
 

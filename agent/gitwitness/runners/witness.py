@@ -23,6 +23,7 @@ from gitwitness.model.scope import NO_SCOPE, Scope
 from gitwitness.runners.client import AgentSilent, Client
 
 RETRY_SECONDS, SILENT_RETRY_SECONDS = 0.2, 60
+UNREAD_LIMIT = MARK_PIPE_BYTES // 2  # so that a mark always fits, even if the agent has stopped
 
 
 class Witness(ABC):
@@ -81,7 +82,7 @@ def current_thread() -> int:
 
 
 class AgentWitness(Witness):
-    """Waits for the agent only when the beacon says that the repository was touched."""
+    """Waits for the agent only when a beacon says that the repository was touched."""
 
     def __init__(self, address: str, source: str, before_rejoining: Callable[[], object] | None = None) -> None:
         self._address, self._source, self._before_rejoining = address, source, before_rejoining
@@ -99,9 +100,11 @@ class AgentWitness(Witness):
         except GitwitnessError:
             client.close()
             raise
-        self._pipe, beacon = client.channel.descriptors
-        self._beacon = select.poll()
-        self._beacon.register(beacon, select.POLLIN)
+        self._pipe, *beacons = client.channel.descriptors
+        # poll() looks at them in this order. The other way round, an event could slip from one to the other unseen.
+        self._beacons = select.poll()
+        for beacon in beacons:
+            self._beacons.register(beacon, select.POLLIN)
         self._client, self._unread = client, 0
         return facts
 
@@ -149,8 +152,7 @@ class AgentWitness(Witness):
 
     def check(self, test_ended: bool = False) -> None:
         with self._lock:
-            # Twice: the agent raises its signal before it empties the queue, and one look could miss both.
-            if self._client and (self._beacon.poll(0) or self._beacon.poll(0) or self._unread > MARK_PIPE_BYTES // 4):
+            if self._client and (self._beacons.poll(0) or self._unread > UNREAD_LIMIT):
                 self._ask("sync", test_ended=test_ended)
 
     def enter(self, scope: Scope, thread: int = 0) -> None:

@@ -12,12 +12,12 @@ from typing import Any
 
 from gitwitness.model.errors import Refused
 from gitwitness.model.findings import timestamp
-from gitwitness.model.protocol import state_dir
+from gitwitness.model.protocol import claims_dir, state_dir
 from gitwitness.model.redact import redact_argv
 
 
 def claim_path(kind: str, name: str) -> Path:
-    return Path(state_dir(), "claims", f"{kind}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}")
+    return Path(claims_dir(), f"{kind}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:32]}")
 
 
 @contextlib.contextmanager

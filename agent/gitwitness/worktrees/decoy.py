@@ -39,13 +39,11 @@ class Decoy:
         init = (
             "init",
             "--quiet",
-            "--template=",
             f"--object-format={last_value(config, 'extensions.objectformat') or 'sha1'}",
         )
         for arguments in (("--bare", store), ("--bare", origin), ("-b", "main", str(top))):
             run_git(*init, *arguments)
         common = top / ".git"
-        (common / "hooks").mkdir()
         # The objects stay in the store, so that mending the decoy is cheap.
         (common / "objects/info/alternates").write_text(f"{store}/objects\n")
         if commit := live.head()[1]:
