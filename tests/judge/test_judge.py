@@ -113,6 +113,12 @@ def test_a_library_and_an_outsider_in_the_index_at_once_is_a_gap(replay):
     assert (list(replay.writes("index", [10, 11], [("f", None, "x")])), replay.gaps) == ([None], ["unknown change"])
 
 
+@pytest.mark.parametrize(("writes", "gaps"), [(1, []), (2, ["unknown change"])])
+def test_a_librarys_index_that_ends_as_it_began(replay, writes, gaps):
+    replay.spawn(10, "python", "a_test")
+    assert (replay.writes("index", [10] * writes), replay.gaps) == ({}, gaps)
+
+
 def test_endless_forking_keeps_its_blame_and_a_bounded_chain(replay):
     task = replay.spawn(10, "sh", "guilty")
     for pid in range(11, 5000):

@@ -204,6 +204,31 @@ def test_a_damaged_journal_is_set_aside(world):
     assert any(path.read_bytes().startswith(b"damaged") for path in (world.root / "state").glob("*.damaged-*"))
 
 
+STEPPED = """
+import os, sys, time
+real = time.time_ns
+time.time_ns = lambda: real() + int(os.readlink(os.environ["WORLD"] + "/step")) * 86400 * 10**9
+time.time = lambda: time.time_ns() / 10**9
+del sys.argv[0]
+from gitwitness.cli.main import main
+main()
+"""
+
+
+def test_the_clock_is_stepped(world):
+    """Only the daemon's: the machine's is not ours to set."""
+    world.sh("ln -s 0 ../step")
+    daemon = Daemon(world, prefix=("python", "-c", STEPPED))
+    job = world.start_pytest(SUITE)
+    for reloads, (name, days) in enumerate((("paused", 1000), ("wrote", -1000), ("last", 0)), 1):
+        with world.paused(job, name):
+            world.sh(f"ln -s -- {days} ../next; mv -T ../next ../step")
+            daemon.send(signal.SIGHUP)  # which also prunes the journal
+            daemon.logged("was reloaded", reloads)
+    result = job.wait().expect(test_early="ref", test_guilty=["other", "ref refs/tags/x"])
+    assert world.gitwitness("violations", "--format", "json").json()["violations"] == result.violations
+
+
 def test_descriptors_run_out(world):
     job = world.start_pytest(
         "def test_guilty(): pause(); sh('git config a.b c; git branch x/y')\ndef test_innocent(): sh('git status')"

@@ -129,8 +129,8 @@ def _who_wrote(history: History, path: str, query: Query) -> list[Finding]:
     common_dir = repository_key(
         str(next(parent for parent in (*Path(path).parents, Path("/")) if os.path.isdir(parent)))
     )
-    if path.startswith(common_dir + "/"):
-        return history.who(path.removeprefix(common_dir + "/"), query._replace(repo=common_dir))
+    if f"{path}/".startswith(common_dir + "/"):
+        return history.who(os.path.relpath(path, common_dir), query._replace(repo=common_dir))
     return history.who(path, query)
 
 

@@ -41,6 +41,7 @@ class Mirror:
         self._layout, self._own_git_dir = layout, own_git_dir
         self._directories: dict[str, dict[str, FileState]] = {}
         self._bytes = self.count = 0
+        self._bytes_to_come = 0  # read, and not yet put
 
     def get(self, path: str) -> FileState | None:
         directory, _, name = path.rpartition("/")
@@ -62,6 +63,7 @@ class Mirror:
             entries[name] = state
         elif not entries:
             del self._directories[directory]
+        self._bytes_to_come = 0
         self.count += bool(state) - bool(old)
         self._bytes += len((state and state.content) or b"") - len((old and old.content) or b"")
         return old
@@ -74,6 +76,7 @@ class Mirror:
         limit = self._limit(slot, scanning) if stat.S_ISREG(status.st_mode) else -1
         if status.st_size > limit:
             return FileState.of(status)
+        self._bytes_to_come += status.st_size
         try:
             return FileState.of(status, read_regular(os.open(name, READ_FLAGS, dir_fd=directory), limit))
         except OSError:
@@ -87,7 +90,7 @@ class Mirror:
         if slot.kind == "index" and scanning and slot.git_dir != self._own_git_dir:
             budget = OTHER_INDEX_BUDGET
         is_large = slot.kind == "index" or (slot.kind == "ref" and not slot.name)
-        return min(LARGE_FILE_LIMIT if is_large else TEXT_LIMIT, budget - self._bytes)
+        return min(LARGE_FILE_LIMIT if is_large else TEXT_LIMIT, budget - self._bytes - self._bytes_to_come)
 
     def state(self, overlay: Mapping[str, FileState | None] | None = None) -> State:
         """The repository as it is mirrored, or as it was if `overlay` holds what has since been replaced."""

@@ -42,7 +42,7 @@ def _key(text: str | None) -> str | None:
 class Journal(Store):
     def __init__(self, directory: str, writable: bool = True) -> None:
         self.directory, self.path = directory, os.path.join(directory, FILE_NAME)
-        self._writable = writable
+        self._writable, self._booted = writable, time.time() - time.monotonic()
         self._lock = threading.RLock()
         self._database: sqlite3.Connection | None = None
         try:
@@ -194,7 +194,9 @@ class Journal(Store):
 
     def prune(self, days: int = DEFAULT_DAYS, megabytes: int = DEFAULT_MEGABYTES) -> None:
         """Drop what is too old, then the oldest until the rest fits. SQLite reuses the space."""
-        while self._prune_before(timestamp(int((time.time() - days * 86400) * 1000))):
+        # A clock that has been stepped forward must not make everything old.
+        now = min(time.time(), self._booted + time.monotonic())
+        while self._prune_before(timestamp(int((now - days * 86400) * 1000))):
             pass
         while self._used_bytes() > megabytes << 20:
             oldest = "SELECT time FROM (SELECT time FROM {} ORDER BY time LIMIT {})"

@@ -217,9 +217,10 @@ class Judge:
         """A library that replaces the index has only refreshed it if the entries are unchanged."""
         gits = [actor for actor in writers if actor.git and actor.git.effect is not Effect.UNKNOWN]
         others = [actor for actor in writers if actor not in gits]
-        if changes == [] and not gits:
+        if changes == [] and len(writers) == 1 and not gits:
             return []
-        in_doubt = changes is None or len({actor.party for actor in writers}) > 1
+        # Two writes that end as they began may have been a change and its undoing.
+        in_doubt = not changes or len({actor.party for actor in writers}) > 1
         if in_doubt and any(actor.run for actor in others):
             self._jurisdiction.add_gap("unknown change", f"{slot.path} may only have been refreshed")
             return gits

@@ -52,7 +52,7 @@ class BccNotInstalled(GitwitnessError):
 
 class UnsupportedKernel(GitwitnessError):
     def __init__(self, message: str) -> None:
-        super().__init__(message, "gitwitness needs Linux 5.17 or later with BTF and fanotify. Or use --portable.")
+        super().__init__(message, "It needs Linux 5.17 (or 5.15.154) or later, with BTF. Or use --portable.")
 
 
 class CannotWatch(GitwitnessError):

@@ -21,7 +21,7 @@ from gitwitness.model.redact import redact_argv
 from gitwitness.model.scope import NO_SCOPE, RunFacts, Scope
 from gitwitness.model.text import storable_json
 from gitwitness.runners.snapshot import Signature, Snapshot, signature
-from gitwitness.runners.witness import Witness
+from gitwitness.runners.witness import Witness, is_xdist_worker
 
 FACTS_FILE = "run.json"
 
@@ -64,7 +64,7 @@ class PortableWitness(Witness):
         self._just_checked = False
         self._pending: dict[str, PendingWrite] = {}
         self._thread_scopes: weakref.WeakKeyDictionary[threading.Thread, Scope] = weakref.WeakKeyDictionary()
-        self._is_parallel = "PYTEST_XDIST_WORKER" in os.environ and sys.argv[0] == "-c"
+        self._is_parallel = is_xdist_worker()
 
     def audit_handlers(self) -> dict[str, Callable[..., None]]:
         return dict.fromkeys(("_thread.start_new_thread", "_thread.start_joinable_thread"), self._on_new_thread)

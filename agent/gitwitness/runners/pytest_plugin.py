@@ -23,7 +23,7 @@ from gitwitness.runners.attach import attach, connect, is_attached
 from gitwitness.runners.client import ANSWER_SECONDS
 from gitwitness.runners.opening import WatchedRun, prepare
 from gitwitness.runners.provoked import restore_decoy
-from gitwitness.runners.witness import Witness
+from gitwitness.runners.witness import Witness, is_xdist_worker
 
 COLLECTION = Scope(phase="collection")
 
@@ -49,7 +49,7 @@ def _start(config: pytest.Config, mode: str | None) -> "Plugin | None":
     if RUN_VARIABLE in os.environ:
         with contextlib.suppress(GitwitnessError):  # the kernel still sees it all, or the run will have a gap
             witness = connect("pytest")
-    is_worker = "PYTEST_XDIST_WORKER" in os.environ and sys.argv[0] == "-c"
+    is_worker = is_xdist_worker()
     here = discover(os.getcwd(), os.environ) if mode and not is_worker else None
     if witness and not witness.nested and (here is None or here.common_dir == witness.repository.common_dir):
         return Plugin(config, witness, None)

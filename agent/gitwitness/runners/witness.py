@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import select
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -75,6 +76,11 @@ class Witness(ABC):
 
     def close(self) -> None:
         self.active = False
+
+
+def is_xdist_worker() -> bool:
+    """The variable alone is also inherited by a pytest that a worker's test starts."""
+    return "PYTEST_XDIST_WORKER" in os.environ and "-c" in sys.orig_argv[:3]
 
 
 def current_thread() -> int:
