@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import signal
 import subprocess
 
 from bench import commands, daemon, overhead, queries, runs
@@ -27,12 +28,14 @@ parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.joi
 parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--no-peers", action="store_true", help="time gitwitness alone")
 parser.add_argument("--only", default="", metavar="TEXT", help="of the overhead workloads, only those so named")
+parser.add_argument("--disk", action="store_true", help="run the overhead workloads on the disk, not in memory")
 options = parser.parse_args()
 if os.geteuid() != 0 or not set(options.names) <= SECTIONS.keys():
     parser.error(f"run it as root, with any of: {', '.join(SECTIONS)}")
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the audit settings are put back then too
 git = subprocess.check_output(["git", "--version"], text=True).strip()
 print(f"Linux {platform.release()}, {os.cpu_count()} cores, Python {platform.python_version()}, {git}")
 for name in options.names or SECTIONS:
     print(f"\n{name}", flush=True)
-    with Bench(options.rounds, peers=not options.no_peers, only=options.only) as bench:
+    with Bench(options.rounds, peers=not options.no_peers, only=options.only, on_disk=options.disk) as bench:
         SECTIONS[name](bench)

@@ -22,7 +22,8 @@ for n in $(seq 48); do cp .git/index .git/worktrees/$n/index; done
 
 
 class Bench:
-    def __init__(self, rounds, peers, only):
+    def __init__(self, rounds, peers, only, on_disk):
+        self.on_disk = on_disk
         self.rounds, self.peers, self.only, self._worlds = rounds, peers, only, []
 
     def __enter__(self):

@@ -18,10 +18,11 @@ AS_ALICE = ("setpriv", f"--reuid={ALICE}", f"--regid={ALICE}", "--clear-groups")
 
 
 @contextlib.contextmanager
-def own_mount(directory):
-    """In a namespace of our own, so that fatrace sees no one else's files. Memory, since a disk adds only noise."""
+def own_mount(directory, on_disk=False):
+    """In a namespace of our own, so that fatrace sees no one else's files. In memory, unless told otherwise."""
+    source = f"--bind {directory}" if on_disk else "-t tmpfs -o mode=755 none"
     checked(libc.unshare(CLONE_NEWNS))
-    subprocess.run(["sh", "-ec", f"mount --make-rslave /; mount -t tmpfs -o mode=755 none {directory}"], check=True)
+    subprocess.run(["sh", "-ec", f"mount --make-rslave /; mount {source} {directory}"], check=True)
     try:
         yield
     finally:
@@ -31,10 +32,10 @@ def own_mount(directory):
 def against_peers(bench):
     turns = bench.rounds * 10
     with contextlib.ExitStack() as stack:
-        # Marks slow a whole file system a little, so ours is not the one that the others work on.
+        # Marks slow a whole file system a little, so in memory ours is not the one that the others work on.
         for number in range(2):
             (bench.scratch / f"w{number}").mkdir()
-            stack.enter_context(own_mount(bench.scratch / f"w{number}"))
+            stack.enter_context(own_mount(bench.scratch / f"w{number}", bench.on_disk))
         ours, theirs = worlds = bench.world(user=ALICE), bench.world(user=ALICE)
         for world in worlds:
             world.write("live/conftest.py", CONFTEST)
@@ -50,7 +51,7 @@ def against_peers(bench):
                 tools["fatrace"] = (), (), partial(peers.fatrace, theirs.root)
             if peers.installed("strace"):
                 tools["strace"] = peers.strace(os.devnull), (), nothing
-            if peers.installed("auditd") and (watching := stack.enter_context(peers.auditing(bench.scratch))):
+            if peers.installed("auditd") and (watching := stack.enter_context(peers.auditing(bench.scratch / "audit"))):
                 tools["auditd"] = (), (), partial(watching, theirs.common, ALICE)
         for name in filter(lambda name: bench.only in name, WORKLOADS):
             for world in worlds:

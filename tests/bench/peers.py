@@ -17,7 +17,9 @@ def installed(program):
 @contextlib.contextmanager
 def fatrace(mount):
     """It can only watch a whole mount, so it gets the benchmark's own."""
-    with subprocess.Popen(["fatrace", "--current-mount"], cwd=mount, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        ["fatrace", "--current-mount"], cwd=mount, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as process:
         time.sleep(0.02)
         try:
             yield
@@ -44,6 +46,7 @@ def auditing(directory):
         print("  (auditing is in use on this machine, so auditd is left out)")
         yield None
         return
+    directory.mkdir()  # its own, since auditd makes it private
     (directory / "auditd.conf").write_text(
         f"log_file = {directory}/audit.log\nflush = INCREMENTAL_ASYNC\nfreq = 50\nmax_log_file = 1000\n"
         f"max_log_file_action = IGNORE\nspace_left = 2\nadmin_space_left = 1\nplugin_dir = {directory}/none\n"

@@ -7,6 +7,7 @@ So each contender keeps one pytest running, and they take turns of a few tens of
 
 import contextlib
 import os
+import select
 import signal
 import sys
 import threading
@@ -38,14 +39,19 @@ class Worker:
         self.job = world.start(
             *prefix, *PYTEST, f"--basetemp={world.root}/tmp/{len(world.jobs)}", *arguments, env=env, user=0
         )
-        self._go, self._done = os.open(fifo + ".go", os.O_WRONLY), os.open(fifo + ".done", os.O_RDONLY)
-        assert os.read(self._done, 1), self.job.wait().text
+        self._go, self._done = os.open(fifo + ".go", os.O_RDWR), os.open(fifo + ".done", os.O_RDWR)
+        self._await_turn()
+
+    def _await_turn(self):
+        while not select.select([self._done], [], [], 1)[0]:
+            assert self.job.process.poll() is None, self.job.wait().text
+        os.read(self._done, 1)
 
     def turn(self, context=contextlib.nullcontext):
         with context():
             started = time.perf_counter()
             os.write(self._go, b".")
-            assert os.read(self._done, 1), self.job.wait().text
+            self._await_turn()
             return time.perf_counter() - started
 
     def finish(self):
