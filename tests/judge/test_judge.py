@@ -47,7 +47,9 @@ class Replay:
             for n, b, a in changes
         ]
         writes = [Write(pid, operations, classify(path, set()), inferred) for pid in pids]
-        self.judge.judge(Batch(since, 100, 100, writes, {path: Delta(True, False, False, False, lambda: changes)}))
+        self.judge.judge(
+            Batch(since, 100, 100, writes, {path: Delta(True, False, False, False, False, lambda: changes)})
+        )
         return {
             case.finding["test"]: [
                 (c["name"], c.get("before", "?"), c.get("after", "?")) for c in case.finding["changes"]

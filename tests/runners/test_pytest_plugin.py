@@ -64,6 +64,16 @@ def test_late_writers_are_blamed_on_the_test_that_left_them(world):
     assert "3 passed" in result.out
 
 
+def test_portable_mode_knows_a_late_thread_too(plain_world):
+    tests = """
+    go = threading.Event()
+    thread = threading.Thread(target=lambda: (go.wait(), (COMMON / "description").write_text("x")))
+    def test_leaves_a_thread(): thread.start()
+    def test_bystander(): go.set(); thread.join()
+    """
+    assert plain_world.pytest(tests, flags=["--portable"]).expect(test_leaves_a_thread="other").violations[0]["late"]
+
+
 def test_a_shared_thread_pool_works_for_whoever_gave_it_the_job(world):
     tests = """
     from concurrent.futures import ThreadPoolExecutor
@@ -71,9 +81,86 @@ def test_a_shared_thread_pool_works_for_whoever_gave_it_the_job(world):
     def test_starts_the_thread(): assert pool.submit(int, "7").result() == 7
     def test_spawns_in_it(): pool.submit(sh, "git tag x").result()
     def test_writes_in_it(): pool.submit((COMMON / "description").write_text, "x").result()
+    def test_from_a_thread():
+        thread = threading.Thread(target=lambda: pool.submit(sh, "git tag y").result()); thread.start(); thread.join()
     """
-    result = world.pytest(tests).expect(test_spawns_in_it="ref refs/tags/x", test_writes_in_it="other")
-    assert "2 failed, 1 passed" in result.out
+    result = world.pytest(tests).expect(
+        test_spawns_in_it="ref refs/tags/x", test_writes_in_it="other", test_from_a_thread="ref"
+    )
+    assert "3 failed, 1 passed" in result.out
+
+
+POOLS = {
+    "executor": "ProcessPoolExecutor(1, get_context(METHOD))",
+    "multiprocessing": "get_context(METHOD).Pool(1)",
+    "replaced workers": "get_context(METHOD).Pool(1, maxtasksperchild=1)",
+    "threads": "__import__('multiprocessing.pool').pool.ThreadPool(1)",
+}
+POOL_SUITE = """
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+pools = []
+def give(job, *arguments):
+    if hasattr(pools[0], "submit"): return pools[0].submit(job, *arguments).result
+    return pools[0].apply_async(job, arguments).get
+def test_starts_it():
+    pools.append(POOL); assert [wait() for wait in [give(int, "7"), give(int, "8")]] == [7, 8]
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "method"), [*((kind, "fork") for kind in POOLS), ("executor", "spawn"), ("multiprocessing", "forkserver")]
+)
+def test_a_shared_process_pool_works_for_whoever_gave_it_the_job(world, kind, method):
+    tests = POOL_SUITE.replace("POOL", POOLS[kind].replace("METHOD", repr(method)))
+    tests += """
+def test_spawns_in_it(): give(os.system, "git tag x; :")()
+def test_innocent(): give(os.system, "git status")()
+def test_from_a_thread():
+    thread = threading.Thread(target=lambda: give(os.mkdir, ".git/made")()); thread.start(); thread.join()
+"""
+    result = world.pytest(tests).expect(test_spawns_in_it="ref refs/tags/x", test_from_a_thread="other")
+    assert "2 failed, 2 passed" in result.out
+
+
+def test_a_pool_with_two_tests_jobs_at_once_names_neither(world):
+    tests = POOL_SUITE.replace("POOL", "ProcessPoolExecutor(1)")
+    tests += """
+def test_leaves_a_job(): give(exec, "import os, time\\nwhile not os.path.exists('../go'): time.sleep(0.01)\\nos.system('git tag x')")
+def test_waits_behind_it(): wait = give(int); (WORLD / "go").touch(); wait()
+def test_has_it_alone(): give(os.system, "git tag y")()
+"""
+    world.pytest(tests).expect_blamed({None: "ref refs/tags/x", "test_has_it_alone": "ref refs/tags/y"})
+
+
+MAP = "file = open(COMMON / '{}', 'r+b'); maps.append(mmap.mmap(file.fileno(), 0)); file.close()"
+
+
+def test_a_mapping_that_outlives_its_test(world):
+    tests = f"""
+    maps = []
+    def test_maps_and_stores(): {MAP.format("description")}; maps[0][:1] = b"!"
+    def test_only_maps(): {MAP.format("hooks/commit-msg")}
+    def test_opens_and_writes_nothing(): open(COMMON / "description", "a").close()
+    def test_stores_in_anothers(): maps[1][-2:-1] = b"1"
+    def test_unmaps(): maps.clear()
+    def test_last(): pass
+    """
+    result = world.pytest(tests).expect(test_maps_and_stores="other", test_stores_in_anothers="hook commit-msg")
+    assert "2 failed, 4 passed" in result.out
+
+
+def test_anothers_mapping_is_not_put_on_whoever_closes_the_file_next(world):
+    script = f"import mmap, pathlib, time; COMMON = pathlib.Path('.git'); maps = []; {MAP.format('config')}"
+    job = world.start_pytest("def test_writes_nothing(): pause(); open(COMMON / 'config', 'a').close()")
+    with world.paused(job):
+        mapper = world.start(
+            "python", "-c", f"{script}; maps[0][1:5] = b'CORE'; open('../mapped', 'w'); time.sleep(60)"
+        )
+        with world.paused(mapper, "mapped"):
+            pass
+    result = job.wait()
+    assert (result.status, result.violations, result.gaps) == (91, [], {"unknown writer"})
 
 
 def test_exactly_the_guilty_fail_under_xdist(world):

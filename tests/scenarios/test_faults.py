@@ -1,6 +1,5 @@
 """Whatever breaks: a guilty run is never clean, an innocent test is never blamed, and the job is never hung."""
 
-import contextlib
 import os
 import signal
 import time
@@ -10,18 +9,8 @@ import psutil
 import pytest
 
 from support.daemon import Daemon
-from support.tools import wait_until
+from support.tools import stopped, wait_until
 from support.world import blamed_in
-
-
-@contextlib.contextmanager
-def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGCONT)
 
 
 def promise_holds(result, *guilty):

@@ -70,6 +70,13 @@ GUILTY = {
     "a leaked worktree": ("git worktree add -b j/a $TMPDIR/a; rm -r $TMPDIR/a", ["worktree", "ref refs/heads/j/a"]),
     "a hook": ("echo exit 1 > .git/hooks/commit-msg", "hook commit-msg"),
     "a hook's mode": ("chmod -x .git/hooks/commit-msg", "hook commit-msg"),
+    "a hook's mode put back": ("sleep 0.02; chmod -x .git/hooks/commit-msg; chmod +x .git/hooks/commit-msg", "hook"),
+    "made and removed": ("git tag x; git tag -d x", "ref refs/tags/x"),
+    "made and removed in a new directory": ("git branch a/b; git branch -D a/b", "ref"),
+    "a directory made and removed": ("mkdir .git/d; touch .git/d/f; rm -r .git/d", "other"),
+    "a stale lock after one that was dropped": ("touch .git/a.lock; rm .git/a.lock; touch .git/a.lock", "lock"),
+    "a stale lock in a new directory": ("mkdir .git/refs/heads/a; touch .git/refs/heads/a/b.lock", "lock"),
+    "staged and unstaged": ("touch new; git add new; git rm -q --cached new", "index"),
     "put back": ("git checkout -q --detach HEAD~; git checkout -q -", "head"),
     "the same bytes": ("git config core.bare false", "config core.bare"),
     "the git dir deleted": ("rm -rf .git", "head"),
@@ -112,10 +119,16 @@ GUILTY = {
 }
 
 
+@pytest.fixture(params=["prompt agent", "stalled agent"])
+def as_test(request, world):
+    """No verdict may hang on how the events fall into batches."""
+    return world.as_test if request.param == "prompt agent" else world.as_test_unheard
+
+
 @pytest.mark.parametrize("name", GUILTY)
-def test_guilty(world, name):
+def test_guilty(as_test, name):
     script, changes = GUILTY[name]
-    world.as_test(script).expect(it=changes)
+    as_test(script).expect(it=changes)
 
 
 INNOCENT = {
@@ -125,6 +138,13 @@ INNOCENT = {
     "objects": "echo new | git hash-object -w --stdin; git hash-object -w app.txt; git commit-tree -m x HEAD^{tree}",
     "clones": "git clone -q . $TMPDIR/a; git clone -q -s . $TMPDIR/b; cd $TMPDIR/a; git gc -q; git fetch; rm -rf $TMPDIR/?",
     "a lock taken and dropped": "touch .git/index.lock; rm .git/index.lock; git config --unset no.such || :",
+    "a lock dropped by its taker's child": ": > .git/HEAD.lock; rm .git/HEAD.lock",
+    "a lock dropped by its taker's parent": "python -c \"import os; os.system('touch .git/a.lock'); os.unlink('.git/a.lock')\"",
+    "a lock taken again and again": "for n in 1 2 3; do touch .git/index.lock; rm .git/index.lock; git status; done",
+    "touched, then refreshed": "touch .git/index; git status",
+    "opened, then touched": ": >> .git/config; touch .git/config; touch -d yesterday .git/config",
+    "an object added and freshened": "for n in 1 2; do echo new | git hash-object -w --stdin; done",
+    "an object added and cloned": "echo new | git hash-object -w --stdin; git clone -q . $TMPDIR/a; rm -rf $TMPDIR/a",
     "opened and not written": ": >> .git/config; touch .git/HEAD",
     "its own repository inside": "git init -q tmp/r; cd tmp/r; git commit --allow-empty -m x; git clean -fd; rm -rf ../r",
     "apply as a patch tool": "git diff HEAD HEAD~ > $TMPDIR/p; mkdir -p tmp/a; cd tmp/a; git apply $TMPDIR/p",
@@ -136,9 +156,9 @@ INNOCENT = {
 
 
 @pytest.mark.parametrize("name", INNOCENT)
-def test_innocent(world, name):
+def test_innocent(world, as_test, name):
     world.sh("touch -d '1 hour ago' app.txt")
-    world.as_test(INNOCENT[name]).expect()
+    as_test(INNOCENT[name]).expect()
 
 
 def test_a_commit_is_one_finding_with_its_values(world):

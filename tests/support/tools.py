@@ -1,7 +1,9 @@
 """Where the tests' tools are, and what happens when one is missing."""
 
+import contextlib
 import os
 import shutil
+import signal
 import sys
 import time
 from pathlib import Path
@@ -34,6 +36,16 @@ def need(program):
 
 def newest_git():
     return need(TOOLS / "conda/bin/git")
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGCONT)
 
 
 def wait_until(ready, seconds=30):

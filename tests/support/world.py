@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from support.tools import PATH, SLOWNESS, wait_until
+from support.tools import PATH, SLOWNESS, stopped, wait_until
 
 SUITE_HEADER = '''\
 import mmap, os, shutil, subprocess, sys, threading, time
@@ -202,6 +202,18 @@ class World:
     def as_test(self, script, name="it", **options):
         """Run a shell script as one labelled test."""
         return self.run("env", f"GITWITNESS_TEST={name}", "sh", "-ec", f"{script}\nexit", **options)
+
+    def as_test_unheard(self, script):
+        """The same with the agent stopped meanwhile, so that all of the script's events come in one batch."""
+        pause = 'pause() { touch "$WORLD/$1"; while [ -e "$WORLD/$1" ]; do sleep 0.01; done; }'
+        whole = f'{pause}; pause before; GITWITNESS_TEST=it sh -ec "$0"; status=$?; pause after; exit $status'
+        job = self.start_run("sh", "-c", whole, f"{script}\nexit")
+        wait_until((self.root / "before").exists)
+        with stopped(self.agents()[0].pid):
+            (self.root / "before").unlink()
+            wait_until((self.root / "after").exists)
+        (self.root / "after").unlink()
+        return job.wait()
 
     def start_pytest(self, tests, *arguments, at="live", **options):
         self.suite(tests, at)

@@ -9,6 +9,7 @@ from gitwitness.git.discovery import find_live_repository
 from gitwitness.git.files import LOCAL
 from gitwitness.model.errors import UsageError
 from gitwitness.model.findings import Finding, subject
+from gitwitness.model.patterns import has_wildcard, test_stem
 from gitwitness.model.policy import Rule, Suspect
 from gitwitness.model.policy_file import BASELINE_FILE, load_baseline, rule_to_json
 from gitwitness.model.query import MAX_LIMIT, Query
@@ -66,12 +67,12 @@ def baseline(options: Namespace) -> int:
     everything = found["violations"] + found["allowed"]
     by_stem: dict[str, list[Finding]] = {}
     for finding in everything:
-        by_stem.setdefault((subject(finding) or "").partition("[")[0], []).append(finding)
+        by_stem.setdefault(test_stem(subject(finding) or ""), []).append(finding)
     unused = [
         rule
         for rule in existing
         if not _is_used(
-            rule, by_stem.get(rule.test.partition("[")[0], []) if rule.test and "*" not in rule.test else everything
+            rule, by_stem.get(test_stem(rule.test), []) if rule.test and not has_wildcard(rule.test) else everything
         )
     ]
     # A test that did not run, or a run that missed things, is no evidence that it was fixed.

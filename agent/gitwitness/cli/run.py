@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from gitwitness.cli.command import Command
 from gitwitness.cli.run_outputs import check_outputs, forward, keep_in_journal, publish, with_journalled_findings
 from gitwitness.cli.run_policy import refuse_unlisted, with_options
-from gitwitness.git.discovery import Repository
+from gitwitness.git.discovery import LOCATION_VARIABLES, Repository
 from gitwitness.model.errors import GitwitnessError, UsageError, WorktreeIsolationError
-from gitwitness.model.findings import Report, report_of
+from gitwitness.model.findings import Report, all_findings, report_of
 from gitwitness.model.outcome import exit_status
 from gitwitness.model.policy import Policy
 from gitwitness.model.protocol import claims_dir, state_dir
@@ -71,7 +71,7 @@ def _isolate(repository: Repository, policy: Policy) -> "IsolatedWorktree":
 
 def _enter(isolated: "IsolatedWorktree", origin: Repository) -> str:
     """Point the environment at the new worktree. Returns the directory there that matches the cwd."""
-    from gitwitness.worktrees.model import LOCATION_VARIABLES, WORKTREE_VARIABLE
+    from gitwitness.worktrees.model import WORKTREE_VARIABLE
 
     for name in LOCATION_VARIABLES:  # a hook's would lead straight back
         os.environ.pop(name, None)
@@ -141,7 +141,7 @@ def _keep_in_touch(watched: WatchedRun, stop: threading.Event, on_news: Callable
 def _combined(reports: list[Report]) -> Report:
     """A provoked run watches the live repository too, for the tests that get there without the hook's help."""
     report = reports[0]
-    findings = [*report["violations"], *report["allowed"], *report["outsiders"]]
+    findings = all_findings(report)
     for other in reports[1:]:
         report["gaps"] += [gap for gap in other["gaps"] if gap not in report["gaps"] and gap["reason"] != "no tests"]
         # Both runs watch the files outside.

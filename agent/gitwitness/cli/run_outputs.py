@@ -9,7 +9,7 @@ from typing import cast
 
 from gitwitness.cli.terminal import style_for
 from gitwitness.model.errors import GitwitnessError, UsageError
-from gitwitness.model.findings import Finding, Report, RunSummary, SeenTest, report_of
+from gitwitness.model.findings import Report, RunSummary, SeenTest, all_findings, report_of
 from gitwitness.model.outcome import describe_report
 from gitwitness.model.protocol import state_dir
 from gitwitness.model.query import MAX_LIMIT, Query
@@ -38,17 +38,13 @@ def check_outputs(options: Namespace) -> None:
         check_url(options.forward)
 
 
-def _all_findings(report: Report) -> list[Finding]:
-    return [*report["violations"], *report["allowed"], *report["outsiders"]]
-
-
 def with_journalled_findings(report: Report) -> Report:
     """If our own agent died, its journal has what it had found. End the run there too."""
     if report["mode"] != "embedded" or not any(gap["reason"] in ("agent lost", "timeout") for gap in report["gaps"]):
         return report
     from gitwitness.journal.sqlite import Journal
 
-    findings = {finding["id"]: finding for finding in _all_findings(report)}
+    findings = {finding["id"]: finding for finding in all_findings(report)}
     with contextlib.suppress(GitwitnessError), contextlib.closing(Journal(state_dir())) as journal:
         query = Query(run=report["run"], limit=MAX_LIMIT)
         findings |= {finding["id"]: finding for finding in journal.findings(query)}
@@ -65,7 +61,7 @@ def keep_in_journal(report: Report, tests: list[SeenTest], directory: str) -> No
     summary = cast(RunSummary, {key: value for key, value in report.items() if key in RunSummary.__annotations__})
     try:
         with contextlib.closing(Journal(directory)) as journal:
-            journal.save_findings((finding, report["uid"], True) for finding in _all_findings(report))
+            journal.save_findings((finding, report["uid"], True) for finding in all_findings(report))
             journal.save_run(summary, tests)
             journal.prune()
     except GitwitnessError as error:

@@ -1,6 +1,7 @@
 """One client's requests. Nothing in them is trusted. docs/protocol.md describes each."""
 
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Callable
@@ -29,6 +30,7 @@ from gitwitness.model.protocol import MAX_NAME_LENGTH, PROTOCOL_VERSION, Channel
 from gitwitness.model.query import MAX_LIMIT, Query
 
 QUERY_SECONDS = 20
+MAX_MAPPED = 100
 
 
 @dataclass
@@ -210,7 +212,8 @@ class Conversation:
     def _on_sync(self, request: Message) -> Message:
         session, link = self._link()
         started = time.perf_counter()
-        findings = session.barrier(link, bool(request.get("test_ended")))
+        mapped = dict(itertools.islice((_field(request, "mapped", dict, optional=True) or {}).items(), MAX_MAPPED))
+        findings = session.barrier(link, bool(request.get("test_ended")), mapped)
         self._service.on_barrier(time.perf_counter() - started)
         return {"findings": findings}
 

@@ -3,7 +3,6 @@
 import contextlib
 import fnmatch
 import os
-import select
 import threading
 import time
 import traceback
@@ -30,7 +29,6 @@ class Finder:
         self._directories: dict[bytes, tuple[str, set[Rest]]] = {}
         self._unfinished: dict[str, float] = {}
         self._lock = threading.Lock()
-        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
 
     def start(self) -> None:
         threading.Thread(target=self._serve, name="finder", daemon=True).start()
@@ -84,17 +82,12 @@ class Finder:
         else:  # git has made .git, and is still filling it
             if directory not in self._unfinished:
                 self._unfinished[directory] = time.monotonic()
-                os.eventfd_write(self._wakeup, 1)
+                self._group.wake()
 
     def _serve(self) -> None:
-        waiting = select.poll()
-        for fd in (self._group.readiness.fileno(), self._wakeup):
-            waiting.register(fd, select.POLLIN)
         rescan_at = time.monotonic() + RESCAN_SECONDS
         while True:
-            waiting.poll(1000 * (UNFINISHED_POLL_SECONDS if self._unfinished else RESCAN_SECONDS))
-            with contextlib.suppress(BlockingIOError):
-                os.eventfd_read(self._wakeup)
+            self._group.wait(UNFINISHED_POLL_SECONDS if self._unfinished else RESCAN_SECONDS)
             try:
                 with self._lock:
                     if self._follow_events() or time.monotonic() > rescan_at:

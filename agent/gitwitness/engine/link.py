@@ -20,7 +20,7 @@ MAX_MARKS = 4_000_000
 class Link:
     def __init__(self, run: Run, process: Task, source: str, readiness: select.epoll) -> None:
         self.run, self.process, self._source = run, process, source
-        self.adapter = run.adapters.get(process) or Adapter()
+        self.adapter = run.adapters.get(process) or Adapter(process)
         self.undelivered: dict[str, Finding] = {}
         self.pipe: int | None = None
         self._partial, self._count = b"", 0

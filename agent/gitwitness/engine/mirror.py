@@ -25,12 +25,16 @@ class FileState(NamedTuple):
     size: int
     mtime: int
     content: bytes | None = None
+    touched_last: bool = False  # nothing about it has changed since its mtime
 
     @classmethod
     def of(cls, status: os.stat_result, content: bytes | None = None) -> "FileState":
         if stat.S_ISDIR(status.st_mode):  # its size and time only echo its entries
             return cls(status.st_mode, status.st_uid, status.st_ino, 0, 0)
-        return cls(status.st_mode, status.st_uid, status.st_ino, status.st_size, status.st_mtime_ns, content)
+        mtime = status.st_mtime_ns
+        return cls(
+            status.st_mode, status.st_uid, status.st_ino, status.st_size, mtime, content, mtime == status.st_ctime_ns
+        )
 
 
 BLURRED = FileState(0, -1, -1, -1, -1)  # it kept changing while it was read

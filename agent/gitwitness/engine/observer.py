@@ -13,7 +13,7 @@ from gitwitness.git.files import Files, is_within
 from gitwitness.git.layout import Layout
 from gitwitness.git.meaning import explain
 from gitwitness.model.errors import CannotWatch
-from gitwitness.model.events import CREATED, MODIFIED, REPLACED, Batch, Delta, Role, Slot, Write
+from gitwitness.model.events import CREATED, MAPPED, MODIFIED, REPLACED, Batch, Delta, Role, Slot, Write
 from gitwitness.model.findings import Change
 from gitwitness.model.protocol import kernel_time
 
@@ -47,6 +47,12 @@ class Observer:
 
     def has_news(self) -> bool:
         return self.is_behind() or self.marks.group.pending()
+
+    def look_for_store(self, path: str, tid: int) -> None:
+        """Have the next batch compare a file that this task has mapped."""
+        if self.mirror.get(path) and (slot := self.layout.slot(path)):
+            self._later.append(Write(tid, MAPPED, slot))
+            self._touched_later[path] = slot
 
     def quiet_batch(self, time: int) -> Batch:
         """For when there was no news at a moment after `time`."""
@@ -182,8 +188,13 @@ def _await_renames(directory: int) -> None:
 
 def _delta(old: FileState | None, new: FileState | None, changes: Callable[[], list[Change] | None]) -> Delta:
     existed = old is not None and old is not BLURRED
-    if old is None or new is None or BLURRED in (old, new) or old.inode != new.inode:
-        return Delta(existed, False, False, False, changes)
-    same_size = old.size == new.size
+    if old is None or new is None or BLURRED in (old, new):
+        return Delta(existed, False, False, False, old is None, changes)
+    mode_changed = old[:2] != new[:2]
+    if old.inode != new.inode:
+        return Delta(existed, False, False, False, mode_changed, changes)
+    same_size, same_time = old.size == new.size, old.mtime == new.mtime
     rewritten = same_size and None not in (old.content, new.content) and old.content != new.content
-    return Delta(existed, rewritten, same_size and old.mtime != new.mtime, old[:2] != new[:2], changes)
+    # chmod and touch give the same event. A second touch within one tick of the clock leaves the time as it was.
+    chmodded = mode_changed or (same_time and not new.touched_last)
+    return Delta(existed, rewritten, same_size and not same_time, mode_changed, chmodded, changes)

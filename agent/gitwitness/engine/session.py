@@ -16,8 +16,8 @@ from gitwitness.judge.tree import Task
 from gitwitness.judge.verdicts import COMMAND
 from gitwitness.kernel.access import Identity
 from gitwitness.model.errors import Refused
-from gitwitness.model.events import Image
-from gitwitness.model.findings import ALLOWED, Change, Finding, Report, report_of, subject
+from gitwitness.model.events import UNKNOWN_TID, Image
+from gitwitness.model.findings import ALLOWED, Change, Finding, Report, report_of, subject, weigh
 from gitwitness.model.jobs import job_of
 from gitwitness.model.labels import TEST_VARIABLE
 from gitwitness.model.outcome import gap_at_end
@@ -126,17 +126,22 @@ class Session:
             self.watch.links.remove(link)
             link.close()
 
-    def barrier(self, link: Link, test_ended: bool) -> list[Finding]:
-        """Judge everything so far. Returns what this adapter's scopes have done that it has not been told."""
+    def barrier(self, link: Link, test_ended: bool, mapped: Mapping[str, object]) -> list[Finding]:
+        """Judge everything so far. Returns what this adapter's scopes have done that it has not been told.
+
+        `mapped` has the files that its process has mapped, and whether a store there is surely its main thread's.
+        """
         watch = self.watch
         with watch.lock:
+            for path, is_sure in mapped.items():
+                watch.observer.look_for_store(path, link.process.tid if is_sure else UNKNOWN_TID)
             with watch.judging(lambda actor: test_ended and is_behind(link, actor)):
                 if test_ended:
                     watch.judge.charge_stale_locks(
                         lambda actor: bool(actor.blame.scope.test) and is_behind(link, actor)
                     )
             # Neither a lock's holder dying nor a blocked write gives an event.
-            if not (watch.judge.holds_locks() or self.run.blocked or watch.observer.is_behind()):
+            if not (watch.judge.locks.any_in_runs() or self.run.blocked or watch.observer.is_behind()):
                 link.clear()
             findings = storable_json(list(link.undelivered.values()))
             link.undelivered.clear()
@@ -170,9 +175,8 @@ class Session:
                 finding["test"], finding["candidates"] = (candidates[0], []) if certain else (None, candidates)
                 self.run.saw(finding["test"], kernel_time())
                 suspect = Suspect(subject(finding), None, ())
-                reasons = [self.run.policy.reason_for(change, suspect) for change in finding["changes"]]
-                if all(reasons):
-                    finding["status"], finding["reason"] = ALLOWED, reasons[0]
+                if finding["status"] != ALLOWED:
+                    weigh(finding, [self.run.policy.reason_for(change, suspect) for change in finding["changes"]])
                 self._engine.recorder.amend(finding, self.run.facts.uid)
 
     def await_stragglers(self) -> list[Task]:

@@ -1,14 +1,17 @@
 """Answers the judge's questions about the live repository."""
 
+import errno
+import fcntl
 import os
 import re
+import signal
 
 from gitwitness.engine.observer import Observer
 from gitwitness.git.aim import is_live, redirected_target
 from gitwitness.git.discovery import Repository, discover
-from gitwitness.git.files import is_within
+from gitwitness.git.files import READ_FLAGS, is_within
 from gitwitness.judge.causes import working_directory
-from gitwitness.model.events import Image, Place
+from gitwitness.model.events import Image, Place, Slot
 
 
 class LiveSite:
@@ -44,6 +47,16 @@ class LiveSite:
                 parents = set()
             self._tracked[git_dir] = version, {p[: m.start()] for p in parents for m in re.finditer(b"/|$", p)}
         return self._tracked[git_dir][1]
+
+    def is_open_for_writing(self, slot: Slot) -> bool:
+        """The kernel refuses a read lease on such a file."""
+        try:
+            with self._observer.files.opened(self._observer.layout.absolute(slot.path), READ_FLAGS) as fd:
+                fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)  # a broken lease sends SIGIO, which would end us
+                fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError as error:
+            return error.errno == errno.EAGAIN
+        return False
 
     def has_gitfile_above(self, directory: str) -> bool:
         found = discover(directory, {}, self._observer.files)

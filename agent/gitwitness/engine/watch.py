@@ -1,8 +1,6 @@
 """One watched repository: its thread, its barrier and its reconciliation."""
 
 import contextlib
-import os
-import select
 import threading
 import time
 import traceback
@@ -23,7 +21,7 @@ from gitwitness.judge.runs import Run
 from gitwitness.judge.tree import Task
 from gitwitness.judge.verdicts import Judge, Jurisdiction
 from gitwitness.kernel.access import Identity, acting_as
-from gitwitness.model.events import DELETED, Batch
+from gitwitness.model.events import DELETED, UNKNOWN_TID, Batch
 from gitwitness.model.findings import OUTSIDER
 from gitwitness.model.protocol import kernel_time
 from gitwitness.model.scope import RunFacts
@@ -71,9 +69,7 @@ class Watch:
         self.facts = RunFacts(run_id, engine.mode, identity.uid, project, repository.common_dir, repository.worktree)
         self.facts.branch, self.facts.commit = self.site.head(repository.private_dir)
         self.judge = Judge(engine.tree, self.site, self.facts, jurisdiction)
-        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._thread = threading.Thread(target=self._serve, name="watch", daemon=True)
-        self._wakeup_lock = threading.Lock()
         self._jobs: deque[Callable[[], None]] = deque()
 
     def start(self) -> None:
@@ -83,9 +79,7 @@ class Watch:
     def defer(self, job: Callable[[], None]) -> None:
         """Do this on the watch's own thread, where it can keep no other repository waiting. Takes no lock."""
         self._jobs.append(job)
-        with self._wakeup_lock:
-            if self._wakeup >= 0:
-                os.eventfd_write(self._wakeup, 1)
+        self.observer.marks.group.wake()
 
     def close(self) -> None:
         with self.lock:
@@ -95,21 +89,15 @@ class Watch:
                 self.defer(lambda: None)
 
     def _serve(self) -> None:
-        waiting = select.poll()
-        for fd in (self.observer.marks.group.readiness.fileno(), self._wakeup):
-            waiting.register(fd, select.POLLIN)
+        group = self.observer.marks.group
         while not self.closed:
-            waiting.poll(0 if self.observer.is_behind() else SETTLE_SECONDS * 1000 if self.judge.docket else None)
-            with contextlib.suppress(BlockingIOError):
-                os.eventfd_read(self._wakeup)
+            group.wait(0 if self.observer.is_behind() else SETTLE_SECONDS if self.judge.docket else None)
             self.sync()
             while self._jobs:
                 with self._guarded():
                     self._jobs.popleft()()
-        with self.lock, self._wakeup_lock:
-            self.observer.marks.group.close()
-            os.close(self._wakeup)
-            self._wakeup = -1
+        with self.lock:
+            group.close()
 
     def sync(self, settles: Callable[[Actor], bool] | None = None) -> None:
         with self.judging(settles):
@@ -152,7 +140,7 @@ class Watch:
             link.signal()
         with acting_as(self.identity):
             batch = self.observer.next_batch()
-        self._engine.catch_up({write.tid for write in batch.writes})
+        self._engine.catch_up({write.tid for write in batch.writes} - {UNKNOWN_TID})
         self._engine.overflows += batch.overflowed
         self._note_touched(batch)
         if "." in batch.deltas or batch.overflowed:

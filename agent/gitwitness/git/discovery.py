@@ -12,6 +12,12 @@ from gitwitness.git.files import LOCAL, Files
 from gitwitness.git.index import INDEX_LIMIT, check_index
 from gitwitness.model.errors import CorruptRepository, NotARepository
 
+# Those of `git rev-parse --local-env-vars` that say where the repository is.
+LOCATION_VARIABLES = (
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_CONFIG", "GIT_GRAFT_FILE", "GIT_SHALLOW_FILE"),
+)
+
 
 class Repository(NamedTuple):
     common_dir: str

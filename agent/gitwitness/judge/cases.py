@@ -5,7 +5,7 @@ from collections.abc import Hashable
 
 from gitwitness.judge.actors import Actor
 from gitwitness.model.events import Slot
-from gitwitness.model.findings import ALLOWED, KINDS, OUTSIDER, VIOLATION, Change, Finding
+from gitwitness.model.findings import KINDS, OUTSIDER, Change, Finding, weigh
 
 MAX_CHANGES_OF_A_KIND = 200
 OWN_BRANCH = "--allow own-branch"
@@ -65,6 +65,8 @@ class Case:
         reasons = [reason for key, reason in self._reasons.items() if key not in needless]
         finding = self.finding
         finding["changes"] = sorted(changes, key=lambda change: KINDS.index(change["kind"]))
-        finding["status"] = OUTSIDER if self.actor.run is None else ALLOWED if all(reasons) else VIOLATION
-        finding["reason"] = reasons[0] if finding["status"] == ALLOWED else None
+        if self.actor.run:
+            weigh(finding, reasons)
+        else:
+            finding["status"] = OUTSIDER
         return finding

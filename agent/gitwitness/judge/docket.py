@@ -9,7 +9,7 @@ from gitwitness.judge.causes import cause_of
 from gitwitness.judge.sharing import Share
 from gitwitness.judge.tree import ProcessTree
 from gitwitness.model.events import Site, Slot
-from gitwitness.model.findings import Change, Finding
+from gitwitness.model.findings import Change, Finding, likeliest
 from gitwitness.model.policy import Suspect
 from gitwitness.model.redact import redact_text
 from gitwitness.model.scope import RunFacts
@@ -72,8 +72,7 @@ class Docket:
         for key, case in list(self._cases.items()):
             command, image = case.actor.command, case.actor.command_image
             patience = GIT_PATIENCE if image and image.git else OTHER_PATIENCE
-            gone = command.ended is not None and command.ended < drained
-            if gone or drained - case.idle_since > patience or (force and force(case.actor)):
+            if command.ended_before(drained) or drained - case.idle_since > patience or (force and force(case.actor)):
                 settled.append(self._cases.pop(key))
         return settled
 
@@ -87,7 +86,7 @@ class Docket:
         if not run.policy.allow and not scope.allow:
             return None
         if actor not in self._suspects:
-            test = scope.test or (scope.candidates[0] if len(scope.candidates) == 1 else None)
+            test = likeliest(scope.test, scope.candidates)
             git = actor.command_image and actor.command_image.git
             programs = program_names(self._tree, actor)
             self._suspects[actor] = Suspect(test, scope.fixture, programs, git.subcommand if git else None)

@@ -33,20 +33,22 @@ class Timeline:
         self.times: list[int] = []
         self.scopes: list[Scope] = []
 
-    def at(self, time: int | None) -> Scope:
+    def at(self, time: int | None, since: int = 0) -> Scope:
         position = 0 if time is None else bisect_right(self.times, time)
-        return self.scopes[position - 1] if position else NO_SCOPE
+        return self.scopes[position - 1] if position and self.times[position - 1] >= since else NO_SCOPE
 
 
 class Adapter:
     """What a runner's process has said about its scopes."""
 
-    def __init__(self) -> None:
-        self.timelines: dict[int, Timeline] = {}  # by the thread's id as the runner knows it
+    def __init__(self, process: Task) -> None:
+        self.process = process
+        self.timelines: dict[int, Timeline] = {}  # by the id of a thread or a pool's worker, as the runner knows it
 
     def scope_at(self, thread: Task, time: int | None) -> Scope:
-        timeline = self.timelines.get(MAIN_THREAD if thread.tid == thread.pid else thread.inner_tid)
-        return timeline.at(time) if timeline else NO_SCOPE
+        timeline = self.timelines.get(MAIN_THREAD if thread is self.process else thread.inner_tid)
+        # What was said before this task was born concerned an earlier holder of its id.
+        return timeline.at(time, thread.born or 0) if timeline else NO_SCOPE
 
     def current(self) -> Scope:
         """The scope of the thread that runs the tests, which is the first to speak."""
@@ -122,7 +124,7 @@ def blame(tree: ProcessTree, run: Run, task: Task, time: int = NOW, alive_at: in
         for image in images:
             if label := new_label(image, run.inherited, run.labels):
                 scope, owns_process = label
-                ended = owns_process and ancestor.ended is not None and ancestor.ended < alive_at
+                ended = owns_process and ancestor.ended_before(alive_at)
                 labelled = Blame(_relative(scope, run), ended)
                 if scope.source != TEST_VARIABLE:  # a runner's own label: whatever lies below is nested in it
                     return labelled
@@ -138,9 +140,7 @@ def blame(tree: ProcessTree, run: Run, task: Task, time: int = NOW, alive_at: in
 def _told(adapter: Adapter, line: list[tuple[Task, int | None]]) -> Blame | None:
     scope = NO_SCOPE
     for thread, until in line:
-        if thread.pid != line[0][0].pid:
-            break
-        # A pool's thread works for whoever gave it the job, not for the test that started it.
+        # A pool's worker answers to whoever gave it the job, not to the test that started it.
         if (own := adapter.scope_at(thread, until)) is not NO_SCOPE:
             scope = own
     if scope is NO_SCOPE:

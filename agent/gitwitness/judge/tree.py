@@ -48,6 +48,9 @@ class Task:
             until = task.born
             task = task.parent
 
+    def ended_before(self, time: int) -> bool:
+        return self.ended is not None and self.ended < time
+
     def descends_from(self, other: "Task") -> bool:
         return any(task is other for task, _ in self.lineage())
 

@@ -2,20 +2,24 @@
 
 import re
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from gitwitness.judge.actors import Actor, identify
 from gitwitness.judge.causes import harms_checkout
 from gitwitness.judge.docket import SECOND, Docket
+from gitwitness.judge.locks import Locks
 from gitwitness.judge.runs import Run
 from gitwitness.judge.sharing import Share, share
 from gitwitness.judge.tree import ProcessTree, Task
 from gitwitness.model.events import (
+    APPEARED,
     ATTRIBUTES,
     CLOSED,
+    COMMITTED,
     CREATED,
     DELETED,
     DIRECTORY,
+    MAPPED,
     MODIFIED,
     OPENED,
     REPLACED,
@@ -30,10 +34,8 @@ from gitwitness.model.events import (
 from gitwitness.model.findings import Change
 from gitwitness.model.scope import RunFacts
 
-APPEARED = CREATED | REPLACED
-COMMITTED = APPEARED | MODIFIED | DELETED
 COMMAND = Slot("command", Role.GUARDED, "")
-UNKNOWN_DELTA = Delta(False, False, False, False, lambda: None)
+UNKNOWN_DELTA = Delta(False, False, False, False, False, lambda: None)
 
 
 class Jurisdiction(Protocol):
@@ -46,14 +48,6 @@ class Jurisdiction(Protocol):
     def add_gap(self, reason: str, detail: str) -> None: ...
 
 
-class Made(NamedTuple):
-    """A lock or an object, and who made it."""
-
-    actor: Actor
-    slot: Slot
-    inferred: bool
-
-
 def _is_staging_in_hook(write: Write) -> bool:
     """`git commit -a` gives its hooks its own lock as their index."""
     return write.operations == REPLACED and bool(re.search(r"(^|/)(index|next-index-\d+)\.lock$", write.slot.path))
@@ -63,14 +57,14 @@ class Judge:
     def __init__(self, tree: ProcessTree, site: Site, facts: RunFacts, jurisdiction: Jurisdiction) -> None:
         self.docket = Docket(tree, site, facts)
         self._tree, self._site, self._jurisdiction = tree, site, jurisdiction
-        self._locks: dict[str, Made] = {}
+        self.locks = Locks(tree)
         self._objects: dict[str, Task] = {}  # by the command that added each
         self._readers: dict[Task, tuple[Actor, dict[str, Slot]]] = {}  # each live git, and what it opened, by kind
         self.drained = self._tidied = 0
 
     def judge(self, batch: Batch) -> None:
         if batch.overflowed:
-            self._locks.clear()
+            self.locks.held.clear()
             self._jurisdiction.add_gap("overflow", "fanotify dropped events")
         actors = {tid: self._actor(tid, batch) for tid in {write.tid for write in batch.writes}}
         written = {write.slot.path for write in batch.writes if write.operations & (COMMITTED | ATTRIBUTES)}
@@ -89,20 +83,14 @@ class Judge:
         if self.drained - self._tidied < SECOND:
             return
         self._tidied = self.drained
-        self._objects = {path: task for path, task in self._objects.items() if not self._is_gone(task)}
-        self._readers = {task: entry for task, entry in self._readers.items() if not self._is_gone(task)}
-        self._locks = {path: made for path, made in self._locks.items() if made.actor.run or not self._left(made)}
-
-    def holds_locks(self) -> bool:
-        return any(made.actor.run for made in self._locks.values())
+        self._objects = {path: task for path, task in self._objects.items() if not task.ended_before(self.drained)}
+        self._readers = {task: entry for task, entry in self._readers.items() if not task.ended_before(self.drained)}
+        self.locks.forget_outsiders(self.drained)
 
     def charge_stale_locks(self, concerns: Callable[[Actor], bool], ending: Task | None = None) -> None:
-        """Locks whose holder has gone, or is `ending` now."""
-        for path, made in list(self._locks.items()):
-            if made.actor.run and concerns(made.actor) and (made.actor.command is ending or self._left(made)):
-                del self._locks[path]
-                change = Change(kind="lock", path=path, name=None, before=None, after="left behind")
-                self.docket.charge(made.slot, Share(made.actor, change, made.inferred), self.drained)
+        for lock in self.locks.take_stale(concerns, ending, self.drained):
+            change = Change(kind="lock", path=lock.slot.path, name=None, before=None, after="left behind")
+            self.docket.charge(lock.slot, Share(lock.actor, change, lock.inferred), self.drained)
 
     def note_blocked_exec(self, run: Run, task: Task, time: int) -> None:
         """A refused write gives no event, so a git that names a live target is charged for trying."""
@@ -128,32 +116,29 @@ class Judge:
         if operations & DIRECTORY:
             return self._directory_counts(write, actor, delta)
         if role is Role.STORE:
-            return self._object_counts(write, actor, delta)
+            return self._object_counts(write, actor, delta, written)
         if operations & COMMITTED:
             refreshes = role is Role.INDEX and operations & COMMITTED == REPLACED and actor and actor.only_reads
             return not refreshes
-        # A store through mmap gives no event but the close. chmod and touch give the same event.
-        mapped = operations & CLOSED and (delta.rewritten or delta.restamped) and not written
-        return bool(mapped or (operations & ATTRIBUTES and (delta.mode_changed or not delta.restamped)))
+        return bool(operations & ATTRIBUTES and delta.chmodded) or (not written and self._stored(write, delta))
+
+    def _stored(self, write: Write, delta: Delta) -> bool:
+        """A store through mmap gives no event but the close, which whoever wrote nothing gives too."""
+        if not write.operations & (CLOSED | MAPPED) or not (delta.rewritten or delta.restamped):
+            return False
+        if write.operations & MAPPED or not self._site.is_open_for_writing(write.slot):
+            return True
+        self._jurisdiction.add_gap("unknown writer", write.slot.path)
+        return False
 
     def _lock_counts(self, write: Write, actor: Actor | None, delta: Delta) -> bool:
-        operations, path = write.operations, write.slot.path
-        if actor is None or not operations & COMMITTED:
-            if operations & DELETED:
-                self._locks.pop(path, None)
-            return bool(operations & COMMITTED)
-        held = self._locks.get(path)
-        if operations & CREATED:
-            foreign = False
-        elif held is None:  # an outsider's, or one from a directory that was not yet marked
-            foreign = delta.existed
-        else:
-            own = held.actor.command is actor.command or (held.actor.party == actor.party and self._left(held))
-            foreign = not own and not held.inferred
-        if operations & DELETED:
-            self._locks.pop(path, None)
-        elif operations & APPEARED and not foreign:
-            self._locks[path] = Made(actor, write.slot, write.inferred)
+        if not write.operations & COMMITTED:
+            return False
+        if actor is None:
+            if write.operations & DELETED:
+                self.locks.held.pop(write.slot.path, None)
+            return True
+        foreign = self.locks.is_foreign(write, actor, delta.existed)
         return foreign and not (_is_staging_in_hook(write) and actor.only_reads)
 
     def _directory_counts(self, write: Write, actor: Actor | None, delta: Delta) -> bool:
@@ -165,7 +150,7 @@ class Judge:
         # git makes and prunes directories for refs, even when it only takes a lock.
         return bool(operations & (APPEARED | DELETED)) and not (actor and actor.only_reads)
 
-    def _object_counts(self, write: Write, actor: Actor | None, delta: Delta) -> bool:
+    def _object_counts(self, write: Write, actor: Actor | None, delta: Delta, written: bool) -> bool:
         operations, slot = write.operations, write.slot
         by_git = bool(actor and actor.git)
         if operations & CREATED or (operations & REPLACED and (by_git or not delta.existed)):
@@ -176,7 +161,7 @@ class Judge:
             return False
         if slot.path in self._objects and (actor is None or self._objects[slot.path] is actor.command):
             return False
-        return bool(operations & COMMITTED or (operations & CLOSED and (delta.rewritten or delta.restamped)))
+        return bool(operations & COMMITTED) or (not written and self._stored(write, delta))
 
     def _charge_path(
         self, writes: list[tuple[Actor | None, Write]], delta: Delta, batch: Batch, actors: dict[int, Actor | None]
@@ -189,6 +174,9 @@ class Judge:
         if slot.path == "." and any(w.operations & DELETED and not (actor and actor.run) for actor, w in writes):
             self._jurisdiction.add_gap("repository gone", "an outsider moved or deleted the git dir")
         inferred = all(write.inferred or not write.operations & (COMMITTED | ATTRIBUTES) for _, write in writes)
+        if not any(w.operations & (COMMITTED | ATTRIBUTES) for _, w in writes) and len({a.party for a in known}) > 1:
+            self._jurisdiction.add_gap("unknown writer", slot.path)  # any one of them may have had it mapped
+            return
         if first.inferred and known and slot.kind in ("ref", "reflog"):
             known[:1] = self._maker_or_rival(known[0], slot, batch, actors)
         if not any(self._records(actor, slot) for actor in known):
@@ -230,7 +218,7 @@ class Judge:
         """Who put a ref in a directory before it was marked: one actor, or none if that cannot be told."""
         active: dict[Hashable, Actor] = {maker.key: maker}
         for actor in (*actors.values(), *(reader for reader, _ in self._readers.values())):
-            ended = actor and actor.task.ended is not None and actor.task.ended < batch.since
+            ended = actor and actor.task.ended_before(batch.since)
             if actor and not ended and not actor.only_reads and not self._jurisdiction.ignores(actor.task):
                 active.setdefault(actor.key, actor)
         suspects = [actor for actor in active.values() if actor.names(slot.name)] or list(active.values())
@@ -259,18 +247,3 @@ class Judge:
     def _charge_command(self, actor: Actor, now: int, blocked: bool) -> None:
         change = Change(kind="command", path=None, name=actor.git.subcommand if actor.git else None)
         self.docket.charge(COMMAND, Share(actor, change), now, blocked)
-
-    def _is_gone(self, task: Task) -> bool:
-        """Whether it has ended, and all its writes have been judged."""
-        return task.ended is not None and task.ended < self.drained
-
-    def _left(self, lock: Made) -> bool:
-        """Whether a lock's holder has gone. git hands some locks to a child that outlives it."""
-        holder, command = lock.actor.task.leader(), lock.actor.command
-        if not self._is_gone(holder):
-            return False
-        remaining = (task for task in list(self._tree.tasks.values()) if not self._is_gone(task))
-        return not any(
-            task.pid == holder.pid or (lock.actor.git and task.descends_from(command) and task is not command)
-            for task in remaining
-        )

@@ -1,5 +1,6 @@
 """fanotify marks and events. Files are known by handle: a file system id, then the file's own bytes."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -73,6 +74,11 @@ class Group:
         self._queues: list[int] = []
         self.readiness = select.epoll()  # says that events wait, without giving them away
         self._add_queue()
+        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._wakeup_lock = threading.Lock()
+        self._waiting = select.poll()
+        for fd in (self.readiness.fileno(), self._wakeup):
+            self._waiting.register(fd, select.POLLIN)
 
     def _add_queue(self) -> None:
         try:
@@ -104,15 +110,29 @@ class Group:
     def pending(self) -> bool:
         return bool(self.readiness.poll(0, 1))
 
+    def wait(self, seconds: float | None) -> None:
+        """For an event, or for `wake`."""
+        self._waiting.poll(None if seconds is None else seconds * 1000)
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self._wakeup)
+
+    def wake(self) -> None:
+        with self._wakeup_lock:
+            if self._wakeup >= 0:
+                os.eventfd_write(self._wakeup, 1)
+
     def drain(self) -> list[Event]:
         """At least every event that is queued now. It returns even under a flood."""
         events: list[Event] = []
         for queue in self._queues:
-            # The count is in bytes, and no event is shorter than its metadata.
+            # The kernel counts only each event's metadata, whatever else it carries.
             (queued,) = struct.unpack("i", fcntl.ioctl(queue, termios.FIONREAD, bytes(4)))
             enough = len(events) + queued // METADATA.size
             while len(events) < enough:
-                data = os.read(queue, READ_BYTES)
+                try:
+                    data = os.read(queue, READ_BYTES)
+                except BlockingIOError:
+                    break
                 decode(data, events)
                 if len(data) < READ_BYTES - 1024:
                     break
@@ -120,6 +140,9 @@ class Group:
 
     def close(self) -> None:
         self.readiness.close()
+        with self._wakeup_lock:
+            os.close(self._wakeup)
+            self._wakeup = -1
         while self._queues:
             # Closing waits out a kernel grace period, which nobody needs to see.
             threading.Thread(target=os.close, args=(self._queues.pop(),), daemon=True).start()

@@ -71,6 +71,11 @@ REPLACED = 0x80
 CREATED = 0x100
 DELETED = 0x200
 DIRECTORY = 0x40000000
+MAPPED = 0x10  # ours: the writer has it mapped, and may have stored there
+APPEARED = CREATED | REPLACED
+COMMITTED = APPEARED | MODIFIED | DELETED
+
+UNKNOWN_TID = -1
 
 
 class Write(NamedTuple):
@@ -87,6 +92,7 @@ class Delta(NamedTuple):
     rewritten: bool  # the same file at the same size, with other bytes
     restamped: bool  # the same file at the same size, with another mtime
     mode_changed: bool
+    chmodded: bool  # a change to its attributes was more than a touch, even if it was put back
     changes: Callable[[], list[Change] | None]  # by meaning; None if that is unknown
 
 
@@ -114,6 +120,9 @@ class Site(Protocol):
     git_dir: str  # the run's own, as in Slot.git_dir
 
     def locate(self, directory: str) -> Place: ...
+
+    def is_open_for_writing(self, slot: Slot) -> bool:
+        """By anyone at all, through a descriptor or a mapping."""
 
     def has_gitfile_above(self, directory: str) -> bool:
         """Whether git, starting there, would find a .git file that leads to this repository."""

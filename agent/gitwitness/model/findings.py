@@ -155,10 +155,22 @@ def _second(seconds: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
 
 
-def subject(finding: Finding) -> str | None:
+def likeliest(test: str | None, candidates: Sequence[str]) -> str | None:
     """The test to look at: the one blamed, or else the only candidate."""
-    candidates = finding["candidates"]
-    return finding["test"] or (candidates[0] if len(candidates) == 1 else None)
+    return test or (candidates[0] if len(candidates) == 1 else None)
+
+
+def subject(finding: Finding) -> str | None:
+    return likeliest(finding["test"], finding["candidates"])
+
+
+def weigh(finding: Finding, reasons: Sequence[str | None]) -> None:
+    """It is allowed if each of its changes has a reason to be."""
+    finding["status"], finding["reason"] = (ALLOWED, reasons[0]) if all(reasons) else (VIOLATION, None)
+
+
+def all_findings(found: Envelope) -> list[Finding]:
+    return [*found["violations"], *found["allowed"], *found["outsiders"]]
 
 
 def culprit(finding: Finding) -> str:

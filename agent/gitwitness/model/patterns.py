@@ -24,6 +24,11 @@ def test_patterns(pattern: str) -> tuple[str, str]:
     return pattern, pattern + "[*"
 
 
+def test_stem(test: str) -> str:
+    """Each of a parametrised test's cases has the same one."""
+    return test.partition("[")[0]
+
+
 def matches_test(pattern: str, test: str | None) -> bool:
     return any(matches(each, test) for each in test_patterns(pattern))
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gitwitness.model.findings import Change
-from gitwitness.model.patterns import has_wildcard, matches, matches_test
+from gitwitness.model.patterns import has_wildcard, matches, matches_test, test_stem
 
 
 class Suspect(NamedTuple):
@@ -63,20 +63,15 @@ class Rules(tuple[Rule, ...]):
     """Indexed by test: a baseline holds thousands, nearly all for some other one."""
 
     def for_test(self, test: str | None) -> list[Rule]:
-        return [*(self._by_test.get(_stem(test), ()) if test else ()), *self._by_test.get(None, ())]
+        return [*(self._by_test.get(test_stem(test), ()) if test else ()), *self._by_test.get(None, ())]
 
     @cached_property
     def _by_test(self) -> dict[str | None, list[Rule]]:
         rules: dict[str | None, list[Rule]] = {}
         for rule in self:
-            stem = _stem(rule.test) if rule.test else None
+            stem = test_stem(rule.test) if rule.test else None
             rules.setdefault(None if stem is None or has_wildcard(stem) else stem, []).append(rule)
         return rules
-
-
-def _stem(test: str) -> str:
-    """Each of a parametrised test's cases has the same one."""
-    return test.partition("[")[0]
 
 
 class Policy(NamedTuple):

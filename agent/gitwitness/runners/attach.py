@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable
 
 from gitwitness.model.protocol import PORTABLE_PREFIX, RUN_VARIABLE
-from gitwitness.runners.audit import Guard
-from gitwitness.runners.thread_pools import carry_scopes_into_pools
+from gitwitness.runners.audit import Guard, listen
 from gitwitness.runners.witness import AgentWitness, Witness
+from gitwitness.runners.workers import carry_scopes_into_workers
 
 _attached: Witness | None = None
 
@@ -28,6 +28,5 @@ def connect(source: str, before_rejoining: Callable[[], object] | None = None) -
 def attach(witness: Witness, refusing: bool) -> None:
     global _attached
     _attached = witness
-    carry_scopes_into_pools(witness)
-    if refusing:
-        Guard(witness)
+    carry_scopes_into_workers(witness)
+    listen(witness.audit_handlers() | (Guard(witness).handlers if refusing else {}))

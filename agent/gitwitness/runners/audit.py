@@ -11,6 +11,7 @@ from typing import Any
 
 from gitwitness.git.aim import is_aimed_at
 from gitwitness.git.command_line import ALWAYS_READING, is_git, parse_command
+from gitwitness.git.discovery import LOCATION_VARIABLES
 from gitwitness.git.files import LOCAL
 from gitwitness.model.events import Effect, GitCommand, Image, Role
 from gitwitness.model.findings import Change
@@ -19,7 +20,6 @@ from gitwitness.model.redact import redact_argv
 from gitwitness.model.scope import NO_SCOPE
 from gitwitness.runners.witness import Witness
 
-LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_CONFIG")
 REDIRECTING_VARIABLES = ("GIT_DIR", "GIT_INDEX_FILE")
 _OURS = ("GIT", "HOM", "XDG", b"GIT", b"HOM", b"XDG")  # how the variables that steer git begin
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_TRUNC | os.O_CREAT
@@ -41,34 +41,35 @@ class RefusedCommand(PermissionError):
     pass
 
 
+def listen(handlers: Mapping[str, Callable[..., None]]) -> None:
+    # Python calls this for every audit event, and the spawn handler with cold caches: both stay short.
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in handlers:
+            try:
+                handlers[event](*arguments)
+            except RefusedCommand:
+                raise
+            except (OSError, ValueError, TypeError):
+                pass  # the call itself will say what is wrong with its arguments
+
+    sys.addaudithook(hook)
+
+
 class Guard:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
         self._environment_may_redirect = any(name in os.environ for name in REDIRECTING_VARIABLES)
-        handlers: dict[str, Callable[..., None]] = {
+        self.handlers: dict[str, Callable[..., None]] = {
             "subprocess.Popen": self._on_spawn,
             "os.posix_spawn": self._on_exec,
             "os.exec": self._on_exec,
             "os.system": lambda line: self._on_spawn("/bin/sh", ["/bin/sh", "-c", line], None, None),
             "os.putenv": self._on_putenv,
-            **witness.audit_handlers(),
         }
         if witness.wants_writes:
-            handlers["open"] = self._on_open
+            self.handlers["open"] = self._on_open
             for event, places in WRITING_EVENTS.items():
-                handlers[event] = self._writer(places, follows=event in ("os.chmod", "os.truncate"))
-
-        # Python calls this for every audit event, and the spawn handler with cold caches: both stay short.
-        def hook(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers:
-                try:
-                    handlers[event](*arguments)
-                except RefusedCommand:
-                    raise
-                except (OSError, ValueError, TypeError):
-                    pass  # the call itself will say what is wrong with its arguments
-
-        sys.addaudithook(hook)
+                self.handlers[event] = self._writer(places, follows=event in ("os.chmod", "os.truncate"))
 
     def _on_putenv(self, name: bytes, _: object) -> None:
         if name[:4] == b"GIT_":

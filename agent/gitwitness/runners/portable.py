@@ -3,11 +3,8 @@
 import json
 import os
 import sys
-import threading
 import time
-import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gitwitness.git.files import LOCAL, is_within
 from gitwitness.git.meaning import explain
@@ -15,7 +12,7 @@ from gitwitness.git.state import State, disk_source
 from gitwitness.judge.causes import cause_of
 from gitwitness.model.errors import AgentUnreachable
 from gitwitness.model.events import Image, Place, Slot
-from gitwitness.model.findings import ALLOWED, Ancestor, Change, Finding
+from gitwitness.model.findings import Ancestor, Change, Finding, weigh
 from gitwitness.model.policy import Policy, Suspect
 from gitwitness.model.redact import redact_argv
 from gitwitness.model.scope import NO_SCOPE, RunFacts, Scope
@@ -29,10 +26,8 @@ FACTS_FILE = "run.json"
 def weighed(finding: Finding, changes: list[Change], policy: Policy, scope: Scope = NO_SCOPE) -> Finding:
     """The finding with its changes, allowed if rules cover them all."""
     suspect = Suspect(scope.test, scope.fixture, [os.path.basename(word) for word in sys.orig_argv[:2]])
-    reasons = [policy.reason_for(change, suspect, scope.allow) for change in changes]
     finding["changes"] = changes
-    if all(reasons):
-        finding["status"], finding["reason"] = ALLOWED, reasons[0]
+    weigh(finding, [policy.reason_for(change, suspect, scope.allow) for change in changes])
     return finding
 
 
@@ -63,23 +58,10 @@ class PortableWitness(Witness):
         self._snapshot = Snapshot(self.repository, self.layout)
         self._just_checked = False
         self._pending: dict[str, PendingWrite] = {}
-        self._thread_scopes: weakref.WeakKeyDictionary[threading.Thread, Scope] = weakref.WeakKeyDictionary()
         self._is_parallel = is_xdist_worker()
 
-    def audit_handlers(self) -> dict[str, Callable[..., None]]:
-        return dict.fromkeys(("_thread.start_new_thread", "_thread.start_joinable_thread"), self._on_new_thread)
-
-    def _on_new_thread(self, function: Any, *_: object) -> None:
-        if isinstance(thread := getattr(function, "__self__", None), threading.Thread):
-            self._thread_scopes[thread] = self.scope_of_thread()
-
-    def scope_of_thread(self) -> Scope:
-        return self._thread_scopes.get(threading.current_thread(), self.scope)
-
-    def enter(self, scope: Scope, thread: int = 0) -> None:
-        if thread:
-            self._thread_scopes[threading.current_thread()] = scope
-        elif self.active:
+    def enter(self, scope: Scope) -> None:
+        if self.active:
             # A test's phases share its checks, and its runner has made the last as it ended.
             if not self._just_checked and (scope.test is None or scope.test != self.scope.test):
                 self.check()
@@ -169,6 +151,9 @@ class PortableWitness(Witness):
         if directory in self.layout.worktrees:
             return Place.TRACKED
         return Place.UNTRACKED if any(is_within(directory, top) for top in self.layout.worktrees) else Place.OUTSIDE
+
+    def is_open_for_writing(self, slot: Slot) -> bool:
+        return False
 
     def has_gitfile_above(self, directory: str) -> bool:
         return True  # the audit hook has already found that git would get here

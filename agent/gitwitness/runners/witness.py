@@ -7,8 +7,9 @@ import select
 import sys
 import threading
 import time
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -22,14 +23,13 @@ from gitwitness.model.policy_file import policy_from_json, rule_to_json
 from gitwitness.model.protocol import LOST, MARK_PIPE_BYTES, Message, kernel_time
 from gitwitness.model.scope import NO_SCOPE, Scope
 from gitwitness.runners.client import AgentSilent, Client
+from gitwitness.runners.mappings import Mappings
 
 RETRY_SECONDS, SILENT_RETRY_SECONDS = 0.2, 60
 UNREAD_LIMIT = MARK_PIPE_BYTES // 2  # so that a mark always fits, even if the agent has stopped
 
 
 class Witness(ABC):
-    """A thread is 0 for the main one, and otherwise its native id."""
-
     wants_writes = False  # whether it must be told of this process's own writes
     nested = False  # an outer runner's test answers for this process
     active = True  # not in a forked child, whose scope is its parent's
@@ -41,6 +41,7 @@ class Witness(ABC):
         self.scope, self.pid = NO_SCOPE, os.getpid()
         self.findings: dict[str, Finding] = {}  # the new ones, for the adapter to take
         self._lock = threading.RLock()
+        self.thread_scopes: weakref.WeakKeyDictionary[threading.Thread, Scope] = weakref.WeakKeyDictionary()
         os.register_at_fork(after_in_child=self._in_child)
 
     @cached_property
@@ -48,18 +49,26 @@ class Witness(ABC):
         return Layout(self.repository, self.environment, self.policy.protected)
 
     def scope_of_thread(self) -> Scope:
-        return self.scope
+        return self.thread_scopes.get(threading.current_thread(), self.scope)
+
+    def enter_on_thread(self, scope: Scope) -> None:
+        self.thread_scopes[threading.current_thread()] = scope
+        self.lend(scope, [threading.get_native_id()])
 
     def audit_handlers(self) -> dict[str, Callable[..., None]]:
         """Further audit events that it needs."""
         return {}
+
+    def lend(self, scope: Scope, workers: Iterable[int]) -> None:
+        """These threads or child processes work for this scope from now on."""
+        return
 
     def _in_child(self) -> None:
         self._lock = threading.RLock()
         self.active = False
 
     @abstractmethod
-    def enter(self, scope: Scope, thread: int = 0) -> None:
+    def enter(self, scope: Scope) -> None:
         """All that came before belongs to the last scope, and all that follows to this one."""
 
     @abstractmethod
@@ -84,6 +93,7 @@ def is_xdist_worker() -> bool:
 
 
 def current_thread() -> int:
+    """0 for the main one, and otherwise its native id."""
     return 0 if threading.current_thread() is threading.main_thread() else threading.get_native_id()
 
 
@@ -95,9 +105,17 @@ class AgentWitness(Witness):
         self._client: Client | None = None
         self._retry_at = 0.0
         self._test = self._encoded_test = ""
+        self._mappings = Mappings(lambda: self.layout)
         facts = self._join()
         super().__init__(facts)
         self.nested, self.wants_writes = facts["nested"], facts["blocked"]
+
+    def audit_handlers(self) -> dict[str, Callable[..., None]]:
+        return {"mmap.__new__": lambda fd, *_: self._mappings.note(fd, self.scope)}
+
+    def lend(self, scope: Scope, workers: Iterable[int]) -> None:
+        for worker in workers:
+            self._mark(scope, worker)
 
     def _join(self) -> Message:
         client = Client(self._address)
@@ -158,10 +176,16 @@ class AgentWitness(Witness):
 
     def check(self, test_ended: bool = False) -> None:
         with self._lock:
-            if self._client and (self._beacons.poll(0) or self._unread > UNREAD_LIMIT):
+            if self._mappings.tests:
+                alone = not any(thread.is_alive() and scope.test for thread, scope in list(self.thread_scopes.items()))
+                self._ask("sync", test_ended=test_ended, mapped=self._mappings.take(self.scope, alone))
+            elif self._client and (self._beacons.poll(0) or self._unread > UNREAD_LIMIT):
                 self._ask("sync", test_ended=test_ended)
 
-    def enter(self, scope: Scope, thread: int = 0) -> None:
+    def enter(self, scope: Scope) -> None:
+        self._mark(scope, 0)
+
+    def _mark(self, scope: Scope, thread: int) -> None:
         with self._lock:
             self.check()
             if self._client is None:

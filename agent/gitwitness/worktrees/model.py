@@ -5,16 +5,11 @@ import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gitwitness.git.discovery import Repository, find_live_repository
+from gitwitness.git.discovery import LOCATION_VARIABLES, Repository, find_live_repository
 from gitwitness.git.state import State, disk_source
 from gitwitness.model.errors import CorruptRepository, GitwitnessError
 
 WORKTREE_VARIABLE = "GITWITNESS_WORKTREE"  # where an isolated command is meant to stay
-# Those of `git rev-parse --local-env-vars` that say where the repository is.
-LOCATION_VARIABLES = (
-    *("GIT_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
-    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_CONFIG", "GIT_GRAFT_FILE", "GIT_SHALLOW_FILE"),
-)
 
 
 class GitFailed(GitwitnessError):
