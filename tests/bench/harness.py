@@ -23,7 +23,7 @@ for n in $(seq 48); do cp .git/index .git/worktrees/$n/index; done
 
 class Bench:
     def __init__(self, rounds, peers, only, on_disk):
-        self.on_disk = on_disk
+        self.on_disk, self._random = on_disk, random.Random(0)
         self.rounds, self.peers, self.only, self._worlds = rounds, peers, only, []
 
     def __enter__(self):
@@ -45,7 +45,7 @@ class Bench:
 
     def interleaved(self, contenders, rounds=None):
         """Each contender's figures. A first round warms up, and every round has another order."""
-        figures, rng = {name: [] for name in contenders}, random.Random(0)
+        figures, rng = {name: [] for name in contenders}, self._random
         for _ in range((rounds or self.rounds) + 1):
             for name in rng.sample(list(contenders), len(contenders)):
                 figures[name].append(contenders[name]())

@@ -6,14 +6,14 @@ import subprocess
 from functools import partial
 
 from bench import peers
-from bench.harness import cpu_seconds, interval, show, spread
+from bench.harness import interval, show, spread
 from bench.turns import CONFTEST, SwitchedDaemon, Worker
 from bench.workloads import SNAPSHOT_GUARD, WORKLOADS
 from gitwitness.kernel.libc import checked, libc
 from gitwitness.kernel.mounts import CLONE_NEWNS
 from support.tools import ALICE
 
-TESTS_A_TURN = 3
+TESTS_A_TURN, TURNS_A_ROUND = 3, 20
 AS_ALICE = ("setpriv", f"--reuid={ALICE}", f"--regid={ALICE}", "--clear-groups")
 
 
@@ -30,7 +30,6 @@ def own_mount(directory, on_disk=False):
 
 
 def against_peers(bench):
-    turns = bench.rounds * 10
     with contextlib.ExitStack() as stack:
         # Marks slow a whole file system a little, so in memory ours is not the one that the others work on.
         for number in range(2):
@@ -55,29 +54,30 @@ def against_peers(bench):
                 tools["auditd"] = (), (), partial(watching, theirs.common, ALICE)
         for name in filter(lambda name: bench.only in name, WORKLOADS):
             for world in worlds:
+                count = (TURNS_A_ROUND + 2) * (TESTS_A_TURN + 1)
                 world.suite(
-                    f"@pytest.mark.parametrize('n', range({(turns + 2) * TESTS_A_TURN}))\ndef test_work(n, tmp_path):{WORKLOADS[name]}"
+                    f"@pytest.mark.parametrize('n', range({count}))\ndef test_work(n, tmp_path):{WORKLOADS[name]}"
                 )
-            workers = {}
-            for tool, (before, after, context) in tools.items():
-                with context():
-                    workers[tool] = Worker(
-                        ours if "gitwitness" in tool else theirs, (*AS_ALICE, *before), after, TESTS_A_TURN
-                    )
-            cpu = cpu_seconds(daemon.job.pid)
-            figures = bench.interleaved({tool: partial(workers[tool].turn, tools[tool][2]) for tool in tools}, turns)
-            cpu = cpu_seconds(daemon.job.pid) - cpu
-            with daemon.attached():
-                for worker in workers.values():
-                    worker.finish()
+            figures = {tool: [] for tool in tools}
+            for _ in range(bench.rounds):
+                for tool, seconds in one_round(bench, tools, worlds, daemon).items():
+                    figures[tool] += seconds
             plain = figures.pop("nothing")
-            show(f"{name}: ms a test", spread(plain, 1000 / TESTS_A_TURN, 1))
+            show(f"{name}: ms a test", spread(plain, 1000, 1))
             for tool, seconds in figures.items():
-                show(
-                    f"  {tool}",
-                    interval([taken / alone for taken, alone in zip(seconds, plain, strict=True)], digits=3),
-                )
-            show(
-                "  the agent's own CPU, idling and switching included, in % of that",
-                f"{100 * cpu / 2 / sum(plain):.1f}",
-            )
+                ratios = [taken / alone for taken, alone in zip(seconds, plain, strict=True)]
+                show(f"  {tool}", interval(ratios, digits=3))
+
+
+def one_round(bench, tools, worlds, daemon):
+    """With new processes: two that run the same code can differ by a percent, as their memory happens to lie."""
+    workers = {}
+    for tool, (before, after, context) in tools.items():
+        with context():
+            workers[tool] = Worker(worlds["gitwitness" not in tool], (*AS_ALICE, *before), after)
+    turns = {tool: partial(workers[tool].turn, tools[tool][2], TESTS_A_TURN) for tool in tools}
+    figures = bench.interleaved(turns, TURNS_A_ROUND)
+    with daemon.attached():
+        for worker in workers.values():
+            worker.finish()
+    return figures

@@ -8,6 +8,7 @@ So each contender keeps one pytest running, and they take turns of a few tens of
 import contextlib
 import os
 import select
+import shutil
 import signal
 import sys
 import threading
@@ -36,9 +37,8 @@ class Worker:
             os.mkfifo(fifo + end)
             os.chmod(fifo + end, 0o666)
         env = {"TURN": fifo, "TESTS_A_TURN": tests_a_turn}
-        self.job = world.start(
-            *prefix, *PYTEST, f"--basetemp={world.root}/tmp/{len(world.jobs)}", *arguments, env=env, user=0
-        )
+        self._temporary = f"{world.root}/tmp/{len(world.jobs)}"
+        self.job = world.start(*prefix, *PYTEST, f"--basetemp={self._temporary}", *arguments, env=env, user=0)
         self._go, self._done = os.open(fifo + ".go", os.O_RDWR), os.open(fifo + ".done", os.O_RDWR)
         self._await_turn()
 
@@ -47,18 +47,22 @@ class Worker:
             assert self.job.process.poll() is None, self.job.wait().text
         os.read(self._done, 1)
 
-    def turn(self, context=contextlib.nullcontext):
+    def turn(self, context=contextlib.nullcontext, steps=1):
+        """Seconds for each step. With several, one more goes first, to warm what switching a tool on has cooled."""
         with context():
-            started = time.perf_counter()
-            os.write(self._go, b".")
-            self._await_turn()
-            return time.perf_counter() - started
+            times = [time.perf_counter()]
+            for _ in range(steps + (steps > 1)):
+                os.write(self._go, b".")
+                self._await_turn()
+                times.append(time.perf_counter())
+        return (times[-1] - times[-1 - steps]) / steps
 
     def finish(self):
         os.close(self._go)
         result = self.job.wait()
         os.close(self._done)
         assert result.status == 0, result.text
+        shutil.rmtree(self._temporary, ignore_errors=True)
 
 
 class SwitchedDaemon(Daemon):

@@ -194,14 +194,14 @@ class Conversation:
         }
         link = session.join(process, _field(request, "source", str))
         self._joined = session, link
-        if not request.get("pipe"):
+        if not request.get("marks"):
             return reply
-        writer = link.open_pipe()
+        buffer = link.open_buffer()
         try:
             self._engine.listen_to(link)
-            self._channel.send(reply, [writer, *(beacon.fileno() for beacon in link.beacons)])
+            self._channel.send(reply, [buffer, *(beacon.fileno() for beacon in link.beacons)])
         finally:
-            os.close(writer)
+            os.close(buffer)
         return None
 
     def _link(self) -> tuple[Session, Link]:
@@ -214,6 +214,9 @@ class Conversation:
         started = time.perf_counter()
         mapped = dict(itertools.islice((_field(request, "mapped", dict, optional=True) or {}).items(), MAX_MAPPED))
         findings = session.barrier(link, bool(request.get("test_ended")), mapped)
+        if request.get("rewind"):
+            with self._engine.lock:
+                link.rewind()
         self._service.on_barrier(time.perf_counter() - started)
         return {"findings": findings}
 

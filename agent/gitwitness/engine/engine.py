@@ -37,8 +37,7 @@ class Engine:
         self.on_flush: Callable[[], None] | None = None
         self.overflows = self._retired_events = 0
         self.last_tick = self._last_forgetting = kernel_time()
-        self._links: dict[int, Link] = {}
-        self._pipes = select.epoll()
+        self._links: set[Link] = set()
         self._pid = os.getpid()
 
     def start(self) -> None:
@@ -55,25 +54,19 @@ class Engine:
         self._retired_events += watch.observer.reader.events
 
     def listen_to(self, link: Link) -> None:
-        assert link.pipe is not None
         with self.lock:
-            self._links[link.pipe] = link
-            self._pipes.register(link.pipe, select.EPOLLIN)
+            self._links.add(link)
 
     def stop_listening(self, link: Link) -> None:
         with self.lock:
-            if link.pipe in self._links:
-                del self._links[link.pipe]
-                self._pipes.unregister(link.pipe)
+            self._links.discard(link)
 
     def catch_up(self, writers: Iterable[int] = (), thorough: bool = False) -> None:
         """Learn of every fork, exec and scope up to now, and of these writers even if they predate us."""
         with self.lock:
             before, execs = self.feed.records, self.feed.drain()
-            # Marks come second: any that precedes a fork just read is then in its pipe.
-            for pipe, _ in self._pipes.poll(0) if self._links else ():
-                if not self._links[pipe].read_marks():
-                    self.stop_listening(self._links[pipe])
+            # Marks come second: any that precedes a fork just read is then in its buffer.
+            self._links -= {link for link in self._links if not link.read_marks()}
             # A ring that has overflowed is not empty.
             if (thorough or self.feed.records != before) and self.feed.check_loss(thorough):
                 for run in self.runs:

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import mmap
 import os
 import select
 from typing import Any
@@ -11,7 +12,7 @@ from gitwitness.judge.tree import Task
 from gitwitness.model.errors import GitwitnessError, Refused
 from gitwitness.model.findings import Finding
 from gitwitness.model.policy_file import marker_rule
-from gitwitness.model.protocol import LOST, MARK_PIPE_BYTES, MAX_NAME_LENGTH, REQUEST_LIMIT
+from gitwitness.model.protocol import LOST, MARK_BUFFER_BYTES, MAX_NAME_LENGTH
 from gitwitness.model.scope import NO_SCOPE, Scope
 
 MAX_MARKS = 4_000_000
@@ -22,7 +23,7 @@ class Link:
         self.run, self.process, self._source = run, process, source
         self.adapter = run.adapters.get(process) or Adapter(process)
         self.undelivered: dict[str, Finding] = {}
-        self.pipe: int | None = None
+        self._buffer: mmap.mmap | None = None
         self._partial, self._count = b"", 0
         self._signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._signalled = False
@@ -32,12 +33,18 @@ class Link:
         for beacon, fd in zip(self.beacons, (readiness.fileno(), self._signal), strict=True):
             beacon.register(fd, select.EPOLLIN)
 
-    def open_pipe(self) -> int:
-        """Returns the end that the adapter writes its marks to."""
-        self.pipe, writer = os.pipe2(os.O_CLOEXEC)
-        os.set_blocking(self.pipe, False)
-        fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, MARK_PIPE_BYTES)
-        return writer
+    def open_buffer(self) -> int:
+        """Returns a descriptor for the memory that the adapter appends its marks to, with no system call."""
+        fd = os.memfd_create("gitwitness-marks", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        try:
+            os.ftruncate(fd, MARK_BUFFER_BYTES)
+            # Reading past the end of one that the client had shrunk would be the end of us.
+            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+            self._buffer = mmap.mmap(fd, MARK_BUFFER_BYTES)
+        except OSError:
+            os.close(fd)
+            raise
+        return fd
 
     def signal(self) -> None:
         if not self._signalled:
@@ -51,21 +58,29 @@ class Link:
 
     def read_marks(self) -> bool:
         """False once no more will be read."""
-        assert self.pipe is not None
-        try:
-            data = os.read(self.pipe, MARK_PIPE_BYTES)
-        except BlockingIOError:
+        assert self._buffer
+        start = self._buffer.tell()
+        # What is not written yet is zero, in whatever order the bytes of a line arrive.
+        end = self._buffer.find(b"\0")
+        if end == start:
             return True
-        lines, _, self._partial = (self._partial + data).rpartition(b"\n")
+        lines, _, self._partial = (self._partial + self._buffer.read(end - start)).rpartition(b"\n")
         try:
-            if len(self._partial) > REQUEST_LIMIT:
-                raise Refused("a mark is too long")
+            if end < 0:
+                raise Refused("its buffer is full")
             for row in json.loads(b"[%b]" % lines.replace(b"\n", b",")):
                 self.mark(*row)
-        except (ValueError, TypeError, RecursionError, GitwitnessError) as error:
+        except (ValueError, TypeError, OverflowError, RecursionError, GitwitnessError) as error:
             self.lose("bad adapter", f"it sent a mark that cannot be used: {error}")
             return False
-        return bool(data)
+        return True
+
+    def rewind(self) -> None:
+        if self._buffer:
+            used = self._buffer.tell()
+            self._buffer[:used] = bytes(used)
+            self._buffer.seek(0)
+            self._partial = b""
 
     def mark(
         self,
@@ -102,5 +117,5 @@ class Link:
         for beacon in self.beacons:
             beacon.close()
         os.close(self._signal)
-        if self.pipe is not None:
-            os.close(self.pipe)
+        if self._buffer:
+            self._buffer.close()

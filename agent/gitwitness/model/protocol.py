@@ -13,7 +13,7 @@ PROTOCOL_VERSION = 1
 REQUEST_LIMIT = 4 << 20
 MAX_DESCRIPTORS = 4
 MAX_NAME_LENGTH = 4096
-MARK_PIPE_BYTES = 1 << 20
+MARK_BUFFER_BYTES = 1 << 20
 LOST = -1  # in a mark, in place of a thread: the adapter gave up waiting, so nothing later can be placed
 DEFAULT_SOCKET = "/run/gitwitness/agent.sock"
 DAEMON_STATE_DIR = "/var/lib/gitwitness"
@@ -56,9 +56,12 @@ def clock_offset() -> int:
 _CLOCK_OFFSET = clock_offset()
 
 
-def kernel_time() -> int:
-    """The clock that the probes read, in nanoseconds."""
+def _offset_time() -> int:
     return time.monotonic_ns() - _CLOCK_OFFSET
+
+
+# The clock that the probes read, in nanoseconds.
+kernel_time = _offset_time if _CLOCK_OFFSET else time.monotonic_ns
 
 
 def wall_clock_lead() -> int:

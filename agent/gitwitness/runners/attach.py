@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable
 
 from gitwitness.model.protocol import PORTABLE_PREFIX, RUN_VARIABLE
+from gitwitness.runners.agent_witness import AgentWitness
 from gitwitness.runners.audit import Guard, listen
-from gitwitness.runners.witness import AgentWitness, Witness
+from gitwitness.runners.witness import Witness
 from gitwitness.runners.workers import carry_scopes_into_workers
 
 _attached: Witness | None = None

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from gitwitness.git.aim import is_aimed_at
-from gitwitness.git.command_line import ALWAYS_READING, is_git, parse_command
+from gitwitness.git.command_line import ALWAYS_READING, SUBCOMMANDS, is_git, parse_command
 from gitwitness.git.discovery import LOCATION_VARIABLES
 from gitwitness.git.files import LOCAL
 from gitwitness.model.events import Effect, GitCommand, Image, Role
@@ -35,6 +35,8 @@ WRITING_EVENTS = {
 }
 _SHELL_SYNTAX = re.compile(r"[$`;&|<>(){}*?\[~#\\\n]")
 _NEVER_TOUCH_CONFIG = ("commit", "add", "tag", "reset", "rm", "mv", "clean", "stash", "restore", "update-ref", "merge")
+_STAY_PUT = SUBCOMMANDS - {"config", "init", "init-db"}  # these write in the repository that they find, or nowhere
+_NOWHERE = object()
 
 
 class RefusedCommand(PermissionError):
@@ -59,12 +61,14 @@ class Guard:
     def __init__(self, witness: Witness) -> None:
         self._witness = witness
         self._environment_may_redirect = any(name in os.environ for name in REDIRECTING_VARIABLES)
+        self._fixture: object = _NOWHERE  # the last cwd, while it is known to be the top of another repository
         self.handlers: dict[str, Callable[..., None]] = {
             "subprocess.Popen": self._on_spawn,
             "os.posix_spawn": self._on_exec,
             "os.exec": self._on_exec,
             "os.system": lambda line: self._on_spawn("/bin/sh", ["/bin/sh", "-c", line], None, None),
             "os.putenv": self._on_putenv,
+            **dict.fromkeys(("os.rmdir", "os.rename", "os.chdir"), self._forget_fixture),
         }
         if witness.wants_writes:
             self.handlers["open"] = self._on_open
@@ -73,7 +77,10 @@ class Guard:
 
     def _on_putenv(self, name: bytes, _: object) -> None:
         if name[:4] == b"GIT_":
-            self._environment_may_redirect = True
+            self._environment_may_redirect, self._fixture = True, _NOWHERE
+
+    def _forget_fixture(self, *_: object) -> None:
+        self._fixture = _NOWHERE
 
     def _on_exec(self, program: Any, argv: Any, env: Mapping[Any, Any] | None) -> None:
         # subprocess may go on to call posix_spawn, for a command that has been looked at already.
@@ -81,6 +88,9 @@ class Guard:
             self._on_spawn(program, argv, None, env)
 
     def _on_spawn(self, program: Any, argv: Any, cwd: Any, env: Mapping[Any, Any] | None) -> None:
+        if cwd is self._fixture and program == "git" and env is None and len(argv) > 1 and argv[1] in _STAY_PUT:
+            return
+        self._fixture = _NOWHERE  # any other command may take that repository away
         if program == "/bin/sh" and len(argv) == 3 and argv[1] == "-c":  # shell=True
             line = os.fsdecode(argv[2])
             if not line.startswith("git ") or _SHELL_SYNTAX.search(line):
@@ -108,7 +118,10 @@ class Guard:
             status = os.stat(f"{top}/.git/objects")
         except OSError:
             return False
-        return (status.st_dev, status.st_ino) not in self._live_stores
+        is_own = (status.st_dev, status.st_ino) not in self._live_stores
+        if is_own and env is None and top is cwd:
+            self._fixture = cwd
+        return is_own
 
     @cached_property
     def _live_stores(self) -> set[tuple[int, int]]:
@@ -155,6 +168,7 @@ class Guard:
 
     def _writer(self, places: Sequence[tuple[int, int | None]], follows: bool) -> Callable[..., None]:
         def handler(*arguments: Any) -> None:
+            self._forget_fixture()
             for path, directory in places:
                 self._on_write(arguments[path], None if directory is None else arguments[directory], follows)
 

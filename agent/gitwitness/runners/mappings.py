@@ -15,11 +15,14 @@ class Mappings:
         self._layout = layout
         self.tests: dict[str, str | None] = {}
 
-    def note(self, fd: int, scope: Scope) -> None:
-        if fd >= 0 and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_RDWR:
-            path = os.readlink(f"/proc/self/fd/{fd}")
-            if self._layout().slot(path):
-                self.tests[path] = scope.test
+    def note(self, fd: int, scope: Scope) -> bool:
+        """Returns whether that file is one of them."""
+        if fd < 0 or not fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_RDWR:
+            return False
+        path = os.readlink(f"/proc/self/fd/{fd}")
+        if self._layout().slot(path):
+            self.tests[path] = scope.test
+        return path in self.tests
 
     def take(self, scope: Scope, alone: bool) -> dict[str, bool]:
         """Each path, and whether a store there is surely this scope's. One that is unmapped is given a last time.

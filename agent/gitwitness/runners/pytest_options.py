@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-# Wrappers are of the old style throughout: the new would break pytest 7, which distributions still ship.
+# The new style of wrapper would break pytest 7.
 @pytest.hookimpl(hookwrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     """The earliest hook, so that what a conftest does on import is seen too."""

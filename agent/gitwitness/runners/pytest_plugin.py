@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
@@ -26,6 +26,13 @@ from gitwitness.runners.provoked import restore_decoy
 from gitwitness.runners.witness import Witness, is_xdist_worker
 
 COLLECTION = Scope(phase="collection")
+# The new style of wrapper costs half as much. The old is for pytest 7, which distributions still ship.
+outermost = (
+    pytest.hookimpl(tryfirst=True, wrapper=True)
+    if pytest.version_tuple >= (8,)
+    else pytest.hookimpl(tryfirst=True, hookwrapper=True)
+)
+Wrapper = Generator[None, Any, Any]
 
 
 @contextlib.contextmanager
@@ -72,7 +79,8 @@ class _Verdicts:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if str(report.outcome) != "rerun":
+        # A test that is guilty in set-up still runs, as without us.
+        if report.when != "setup" or report.outcome != "passed":
             self._plugin.judge(report)
 
     @pytest.hookimpl(tryfirst=True)
@@ -125,10 +133,10 @@ class Plugin:
     def _in_fixture(self, fixture: FixtureDef[Any], phase: str) -> contextlib.AbstractContextManager[None]:
         return self.within(Scope(phase=phase, fixture=fixture.argname, during=self._test))
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection(self) -> Iterator[None]:
+    @outermost
+    def pytest_collection(self) -> Wrapper:
         with self.within(COLLECTION):
-            yield
+            return (yield)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         try:
@@ -140,24 +148,25 @@ class Plugin:
         except GitwitnessError as error:
             raise pytest.UsageError(f"gitwitness: {error}") from None
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_fixture_setup(self, fixturedef: FixtureDef[Any]) -> Iterator[None]:
+    @outermost
+    def pytest_fixture_setup(self, fixturedef: FixtureDef[Any]) -> Wrapper:
         if fixturedef.scope == "function":
-            yield
-            return
+            return (yield)
         with self._in_fixture(fixturedef, "setup"):
-            yield
+            return (yield)
 
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Iterator[None]:
+    @outermost
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> Wrapper:
         self._test, self._allow = item.nodeid[:MAX_NAME_LENGTH], self._rules.get(item, ()) if self._rules else ()
         self._witness.enter(Scope(self._test, "setup", None, None, self._allow))
-        yield
-        self._test = None
-        if nextitem is None:  # otherwise the next test's start says as much
-            self._witness.enter(NO_SCOPE)
-        if self._any_violation:
-            restore_decoy()
+        try:
+            return (yield)
+        finally:
+            self._test = None
+            if nextitem is None:  # otherwise the next test's start says as much
+                self._witness.enter(NO_SCOPE)
+            if self._any_violation:
+                restore_decoy()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
@@ -172,11 +181,12 @@ class Plugin:
         session.config.pluginmanager.register(_Verdicts(self), "gitwitness-verdicts")
 
     def judge(self, report: pytest.TestReport) -> None:
-        # xdist's controller gets its workers' reports. A test that is guilty in set-up still runs, as without us.
-        if self._test is None or (report.when == "setup" and report.passed):
+        # xdist's controller gets its workers' reports.
+        if self._test is None or str(report.outcome) == "rerun":
             return
-        self._witness.check(test_ended=report.when == "teardown")
-        self._take_findings()
+        self._witness.check(report.when == "teardown")
+        if self._witness.findings:
+            self._take_findings()
         if self._test in self._guilty and (report.when != "teardown" or self._unshown):
             self._fail(report, self._guilty[self._test])
 
