@@ -4,9 +4,6 @@
 #define ENVIRONMENT_BYTES 262144
 #define COMPONENT_BYTES 256
 
-/* Under its usual name, bcc would read all of /proc/kallsyms to see whether it exists: half the compile time. */
-static long (*const read_user)(void *target, u32 size, const void *source) = (void *)BPF_FUNC_probe_read_user;
-
 struct workspace {
     struct exec_record record;
     /* In map memory, so that the verifier does not follow every value they might take. */
@@ -52,7 +49,7 @@ static __always_inline void append_argv(struct workspace *space, char *mm, u64 l
     }
     space->used = length;
     length = space->used;
-    if (length > GIT_ARGV_BYTES || read_user(space->record.text, length, start))
+    if (length > GIT_ARGV_BYTES || bpf_probe_read_user(space->record.text, length, start))
         space->used = 0;
 }
 
@@ -98,8 +95,8 @@ static __always_inline void append_variables(struct workspace *space, char *mm, 
     if (count > VARIABLE_COUNT)
         count = VARIABLE_COUNT;
     space->variable_count = count;
-    if (!sieve || read_user(space->pointers, count * 8, envp)
-        || read_user(space->environment, length, start))
+    if (!sieve || bpf_probe_read_user(space->pointers, count * 8, envp)
+        || bpf_probe_read_user(space->environment, length, start))
         return;
 
 #pragma nounroll

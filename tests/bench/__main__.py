@@ -6,7 +6,7 @@ import platform
 import signal
 import subprocess
 
-from bench import commands, daemon, overhead, queries, runs
+from bench import adapters, commands, daemon, overhead, queries, runs
 from bench.harness import Bench
 
 SECTIONS = {
@@ -14,7 +14,7 @@ SECTIONS = {
     "per-test": runs.per_test,
     "start": runs.start_and_end,
     "plugin-off": runs.plugin_off,
-    "adapters": runs.adapters,
+    "adapters": adapters.each_runner,
     "daemon": daemon.cpu_and_discovery,
     "throughput": daemon.throughput,
     "memory": daemon.memory,
@@ -27,7 +27,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(SECTIONS)}")
 parser.add_argument("--rounds", type=int, default=11)
 parser.add_argument("--no-peers", action="store_true", help="time gitwitness alone")
-parser.add_argument("--only", default="", metavar="TEXT", help="of the overhead workloads, only those so named")
+parser.add_argument("--only", default="", metavar="TEXT", help="only the overhead workloads, or the runners, so named")
 parser.add_argument("--disk", action="store_true", help="run the overhead workloads on the disk, not in memory")
 options = parser.parse_args()
 if os.geteuid() != 0 or not set(options.names) <= SECTIONS.keys():

@@ -1,5 +1,7 @@
 """What a run costs: for each test, at its start and end, and in each interpreter that it starts."""
 
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +9,7 @@ from bench.harness import interval, show, spread, timed
 from bench.turns import CONFTEST, Worker
 from gitwitness.kernel.compiler import CACHE
 from support.daemon import Daemon
+from support.tools import PROJECT
 from support.world import PYTEST
 
 TESTS, TURN = 10_000, 50
@@ -57,30 +60,15 @@ def start_and_end(bench):
 
 
 def plugin_off(bench):
+    """Two Pythons with the same pytest, of which one has the wheel installed."""
     world = bench.world()
     world.suite("def test_one(): pass")
-    contenders = {"plain": partial(timed, world, *PYTEST, "-p", "no:gitwitness"), "off": partial(timed, world, *PYTEST)}
-    show(
-        "ms added to pytest's start",
-        interval(differences(bench.interleaved(contenders, bench.rounds * 15), "off"), 1000, 1),
-    )
-
-
-UNITTEST = """import unittest
-class T(unittest.TestCase): pass
-for n in range(COUNT): setattr(T, f"test_{n}", lambda self: None)
-"""
-NODE = "const { test } = require('node:test'); for (let n = 0; n < COUNT; n++) test(`t${n}`, () => {});"
-
-
-def adapters(bench):
-    """Whole runs, with adapters less without."""
-    world = bench.world()
-    Daemon(world)
-    for count in (1, 1000, 10_000):
-        world.write("live/test_u.py", UNITTEST.replace("COUNT", str(count)))
-        world.write("live/n.test.cjs", NODE.replace("COUNT", str(count)))
-        for name, command in {"unittest": ("python", "-m", "unittest"), "node:test": ("node", "n.test.cjs")}.items():
-            run = partial(timed, world, "gitwitness", "run")
-            contenders = {"plain": partial(run, "--no-adapters", "--", *command), name: partial(run, "--", *command)}
-            show(f"ms added to {count} {name} tests", spread(differences(bench.interleaved(contenders), name), 1000))
+    contenders = {}
+    for name, packages in {"plain": [], "off": ["--no-deps", PROJECT]}.items():
+        python = world.root / name / "bin/python"
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
+        for wanted in filter(None, (["pytest"], packages)):
+            subprocess.run([python, "-m", "pip", "install", "-qq", *wanted], check=True)
+        contenders[name] = partial(timed, world, python, *PYTEST[1:])
+    figures = bench.interleaved(contenders, bench.rounds * 30)
+    show("ms added to pytest's start", interval(differences(figures, "off"), 1000, 1))

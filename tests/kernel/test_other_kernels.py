@@ -12,17 +12,18 @@ import pytest
 
 from support.tools import PATH, PROJECT, TOOLS, need, unavailable
 
-SELECTION = "tests/kernel/test_probes.py tests/scenarios/test_smoke.py -k 'prime or smoke'"
+SMOKE = "tests/kernel/test_probes.py::test_a_prime_number_of_execs_gives_exactly_those_records tests/scenarios/test_smoke.py"
+SELECTIONS = {"6.1": SMOKE, "6.12": f"{SMOKE} tests/kernel/guest_faults.py"}
 
 
-@pytest.mark.parametrize("series", ["6.1", "6.12"])
+@pytest.mark.parametrize("series", SELECTIONS)
 def test_on(series, scratch):
     kernel = TOOLS / "kernels" / series
     if not (kernel / "initramfs").exists():
         unavailable(f"needs Linux {series}; run tests/run")
-    arguments = os.environ.get("GITWITNESS_TEST_KERNEL_ARGS", SELECTION)
+    arguments = os.environ.get("GITWITNESS_TEST_KERNEL_ARGS", SELECTIONS[series])
     (scratch / "job").write_text(
-        f"""export PATH={shlex.quote(PATH)} HOME=/tmp GITWITNESS_NO_SKIPS=1 GITWITNESS_TEST_SLOWNESS=20
+        f"""export PATH={shlex.quote(PATH)} HOME=/tmp GITWITNESS_NO_SKIPS=1 GITWITNESS_TEST_SLOWNESS=20 GITWITNESS_TEST_GUEST=1
         /run/busybox ip link set lo up; uname -r; cd /run/project
         {sys.executable} -B -m pytest -q -p no:cacheprovider --tb=short {arguments}; echo "exit $?"
         """
@@ -51,7 +52,7 @@ def test_on(series, scratch):
     ]
     for tag, path in shares.items():
         command += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none"]
-    seconds = 600 if arguments == SELECTION else None
+    seconds = 600 if arguments == SELECTIONS[series] else None
     console = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds).stdout
     assert (scratch / "output").exists(), console.decode(errors="replace")[-3000:]
     output = (scratch / "output").read_text()

@@ -1,12 +1,9 @@
 """With each real runner, a guilty grandchild and an innocent test run side by side. Only the guilty one is named."""
 
-import os
-import subprocess
-
 import pytest
 
 from support.daemon import Daemon
-from support.tools import TOOLS, need
+from support.tools import GO_ENVIRONMENT, TOOLS, cargo_environment, need
 
 # Each waits for the other to start, so that they overlap wherever the runner lets them.
 MEET = (
@@ -167,7 +164,7 @@ def test_go(project):
     need("go")
     project.write("live/go.mod", "module example.invalid/m\ngo 1.19\n")
     project.write("live/p/p_test.go", GO)
-    env = {"GOCACHE": TOOLS / "go-cache", "GOTOOLCHAIN": "local", "GOPROXY": "off", "GOFLAGS": "-buildvcs=false"}
+    env = GO_ENVIRONMENT
     (finding,) = project.run("go", "test", "./...", env=env).violations
     assert (finding["test"], finding["suite"], finding["candidates"]) == (
         None,
@@ -199,15 +196,9 @@ mod t {
 
 
 def rust_world(project, guilty, innocent):
-    cargo = need("cargo")
     project.write("live/Cargo.toml", '[package]\nname = "p"\nversion = "0.1.0"\nedition = "2021"\n')
     project.write("live/src/lib.rs", RUST.replace("GUILTY", guilty).replace("INNOCENT", innocent))
-    # rustup's proxies need the real HOME, so go straight to its toolchain.
-    sysroot = subprocess.check_output([os.path.dirname(cargo) + "/rustc", "--print", "sysroot"], text=True).strip()
-    return {
-        "PATH": f"{project.env['PATH'].split(':')[0]}:{sysroot}/bin:{project.env['PATH']}",
-        "CARGO_NET_OFFLINE": "true",
-    }
+    return cargo_environment(project)
 
 
 def test_cargo(project):

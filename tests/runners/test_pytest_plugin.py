@@ -239,6 +239,10 @@ def test_a_stale_lock_fails_the_test_that_left_it(world):
     def test_simulates_contention(locked): pass
     def test_leaves_one(): sh("touch .git/HEAD.lock")
     def test_after(): pass
+    def test_drops_it_later():
+        script = "touch .git/a.lock; touch ../taken; read go; rm .git/a.lock"
+        sys.helper = subprocess.Popen(["sh", "-c", script], stdin=subprocess.PIPE); until((WORLD / "taken").exists)
+    def test_lets_it(): sys.helper.communicate(b"\\n")
     """
     result = world.pytest(tests).expect(test_leaves_one="lock")
     assert "ERROR tests/test_case.py::test_leaves_one" in result.out

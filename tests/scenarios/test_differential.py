@@ -8,8 +8,10 @@ from support.daemon import Daemon
 from support.differential import play
 from support.tools import newest_git
 
+SUITES = int(os.environ.get("GITWITNESS_TEST_SUITES", 4))
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GITWITNESS_TEST_SUITES", 4))))
+
+@pytest.mark.parametrize("seed", range(SUITES))
 def test_no_miss_no_false_blame_and_no_gap(world, make_world, seed):
     if seed % 2:
         world = make_world(git=newest_git())
@@ -18,3 +20,10 @@ def test_no_miss_no_false_blame_and_no_gap(world, make_world, seed):
     missed, wrong, gaps, guilty = play(world, seed, 200)
     assert (missed, wrong, gaps) == ([], [], [])
     assert guilty > 20
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + SUITES // 4))
+def test_with_a_stuttering_agent_a_miss_is_never_silent(world, seed):
+    missed, wrong, gaps, _ = play(world, seed, 200, stuttering=Daemon(world).job.pid)
+    assert wrong == []
+    assert gaps or not missed

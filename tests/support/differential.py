@@ -1,7 +1,11 @@
 """Random suites whose right answer is known, run beside outsiders."""
 
+import contextlib
 import random
+import threading
+import time
 
+from support.tools import stopped
 from support.world import blamed_in
 
 # {n} is unique. Each writes whatever the others are doing, or leaves a trace of having failed to.
@@ -31,6 +35,8 @@ INNOCENT = [
     "git init -q tmp/r{n}; git -C tmp/r{n} clean -fd; rm -rf tmp/r{n}",
     "git tag -l t{n}; git stash list",
     ": >> $WORLD/live/.git/config",
+    "touch $WORLD/live/.git/l{n}.lock; rm $WORLD/live/.git/l{n}.lock",
+    "touch $WORLD/live/.git/config $WORLD/live/.git/index",
 ]
 INNOCENT_IN_PROCESS = [
     "pass",
@@ -80,12 +86,23 @@ def generate(seed, count):
     return "\n".join(lines), guilty
 
 
-def play(world, seed, count):
+def stutter(agent, job, rng):
+    """Stop and start the agent at random, so that events fall into other batches than they usually do."""
+    while job.process.poll() is None:
+        with contextlib.suppress(ProcessLookupError), stopped(agent):
+            time.sleep(rng.uniform(0, 0.08))
+        time.sleep(rng.uniform(0.005, 0.05))
+
+
+def play(world, seed, count, stuttering=None):
     """Returns the tests that were missed, those wrongly blamed, the gaps, and the number of guilty tests."""
     source, guilty = generate(seed, count)
     world.sh("git config gc.auto 0; git config maintenance.auto false")
     outsider = world.start("sh", "-c", OUTSIDER, at="sibling")
-    result = world.start_pytest(source, "-n", str(seed % 3), "--tb=line").wait(60 + count)
+    job = world.start_pytest(source, "-n", str(seed % 3), "--tb=line")
+    if stuttering:
+        threading.Thread(target=stutter, args=(stuttering, job, random.Random(seed)), daemon=True).start()
+    result = job.wait(60 + count)
     (world.root / "stop").touch()
     outsider.wait()
     assert result.report["tests_seen"] == count, result.text

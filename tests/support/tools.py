@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 TOOLS = Path(os.environ.get("GITWITNESS_TOOLS", "/opt/gitwitness-dev"))
 SLOWNESS = float(os.environ.get("GITWITNESS_TEST_SLOWNESS", 1))  # emulated kernels need longer
 PATH = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"], "/usr/sbin", "/sbin"])
+GO_ENVIRONMENT = {"GOCACHE": TOOLS / "go-cache", "GOTOOLCHAIN": "local", "GOPROXY": "off", "GOFLAGS": "-buildvcs=false"}
 # Ids with no account, so that nothing of a real user's is within reach.
 ALICE, BOB = 61001, 61002
 
@@ -36,6 +38,13 @@ def need(program):
 
 def newest_git():
     return need(TOOLS / "conda/bin/git")
+
+
+def cargo_environment(world):
+    """rustup's proxies need the real HOME, so go straight to its toolchain."""
+    rustc = os.path.dirname(need("cargo")) + "/rustc"
+    sysroot = subprocess.check_output([rustc, "--print", "sysroot"], text=True).strip()
+    return {"PATH": f"{world.root}/bin:{sysroot}/bin:{world.env['PATH']}", "CARGO_NET_OFFLINE": "true"}
 
 
 @contextlib.contextmanager

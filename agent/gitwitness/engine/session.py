@@ -9,7 +9,7 @@ from gitwitness.engine.link import Link
 from gitwitness.engine.view import RootedFiles
 from gitwitness.engine.watch import Watch, is_behind
 from gitwitness.git.discovery import Repository
-from gitwitness.judge.actors import describe, identify
+from gitwitness.judge.actors import Actor, describe, identify
 from gitwitness.judge.runs import Run, blame
 from gitwitness.judge.sharing import Share
 from gitwitness.judge.tree import Task
@@ -137,15 +137,25 @@ class Session:
                 watch.observer.look_for_store(path, link.process.tid if is_sure else UNKNOWN_TID)
             with watch.judging(lambda actor: test_ended and is_behind(link, actor)):
                 if test_ended:
-                    watch.judge.charge_stale_locks(
-                        lambda actor: bool(actor.blame.scope.test) and is_behind(link, actor)
-                    )
+                    watch.judge.charge_stale_locks(lambda actor: self._is_over(actor, link))
             # Neither a lock's holder dying nor a blocked write gives an event.
             if not (watch.judge.locks.any_in_runs() or self.run.blocked or watch.observer.is_behind()):
                 link.clear()
             findings = storable_json(list(link.undelivered.values()))
             link.undelivered.clear()
         return findings
+
+    def _is_over(self, actor: Actor, link: Link) -> bool:
+        """Whether this is one of the adapter's tests, and it has nothing running that may still drop its lock."""
+        test, tree, drained = actor.blame.scope.test, self._engine.tree, self.watch.judge.drained
+        if not test or not is_behind(link, actor):
+            return False
+        remaining = (
+            task for task in list(tree.tasks.values()) if self.run in task.runs and not task.ended_before(drained)
+        )
+        return not any(
+            task is not link.process and blame(tree, self.run, task).scope.test == test for task in remaining
+        )
 
     def note_attempt(self, link: Link, thread: int, change: Change, git: Image | None, call_site: str | None) -> None:
         """Record what an adapter stopped, or saw fail, at its call site. `git` is the command that never started."""

@@ -88,6 +88,7 @@ class Guard:
             self._on_spawn(program, argv, None, env)
 
     def _on_spawn(self, program: Any, argv: Any, cwd: Any, env: Mapping[Any, Any] | None) -> None:
+        self._witness.has_spawned = True
         if cwd is self._fixture and program == "git" and env is None and len(argv) > 1 and argv[1] in _STAY_PUT:
             return
         self._fixture = _NOWHERE  # any other command may take that repository away

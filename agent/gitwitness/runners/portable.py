@@ -56,7 +56,7 @@ class PortableWitness(Witness):
         self._facts, self._source = RunFacts(**facts["facts"]), source
         self.common_dir, self.git_dir = self.repository.common_dir, self.repository.private_dir
         self._snapshot = Snapshot(self.repository, self.layout)
-        self._just_checked = False
+        self._just_checked = self._call_unchecked = False
         self._pending: dict[str, PendingWrite] = {}
         self._is_parallel = is_xdist_worker()
 
@@ -64,7 +64,7 @@ class PortableWitness(Witness):
         if self.active:
             # A test's phases share its checks, and its runner has made the last as it ended.
             if not self._just_checked and (scope.test is None or scope.test != self.scope.test):
-                self.check()
+                self._compare()
             self._just_checked &= scope is NO_SCOPE
             if scope.test and scope.test != self.scope.test:
                 self._write({"test": scope.test, "time": time.time_ns() // 10**6})
@@ -72,21 +72,27 @@ class PortableWitness(Witness):
 
     def close(self) -> None:
         if self.active:
-            self.check()
+            self._compare()
             super().close()
             os.close(self._spool)
 
     def check(self, test_ended: bool = False) -> None:
-        if not self.active:
-            return
+        # If the call started and wrote nothing that we heard of, the snapshot at the test's end will do for it.
+        if self.scope.phase == "call" and not (test_ended or self._pending or self.has_spawned):
+            self._call_unchecked = True
+        elif self.active:
+            self._compare()
+            self._just_checked = test_ended
+
+    def _compare(self) -> None:
         with self._lock:
             written = self._settle_writes() if self._pending else set()
             if changes := [c for c in self._snapshot.changes() if not {c["path"], "."} & written]:
                 self._record_snapshot(changes)
-            self._just_checked = test_ended
+            self._just_checked = self._call_unchecked = self.has_spawned = False
 
     def _record_snapshot(self, changes: list[Change]) -> None:
-        scope = self.scope
+        scope = self.scope._replace(phase=None) if self._call_unchecked else self.scope
         if self._is_parallel:  # every worker sees the change, and each has a different test running
             running = scope.test or scope.during
             finding = self._finding(Scope(candidates=(running,) if running else ()), None)

@@ -21,6 +21,7 @@ from gitwitness.model.scope import NO_SCOPE, Scope
 class Witness(ABC):
     wants_writes = False  # whether it must be told of this process's own writes
     nested = False  # an outer runner's test answers for this process
+    has_spawned = False  # the audit hook sets this
     active = True  # not in a forked child, whose scope is its parent's
 
     def __init__(self, facts: Message) -> None:
