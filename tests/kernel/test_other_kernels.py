@@ -48,7 +48,7 @@ def test_on(series, scratch):
         "-initrd",
         kernel / "initramfs",
         "-append",
-        "console=ttyS0 quiet panic=-1",
+        "console=ttyS0 quiet panic=-1 mitigations=off",
     ]
     for tag, path in shares.items():
         command += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none"]

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from support.world import PYTEST
+from support.world import PYTEST, blamed_in
 
 
 def test_phases_and_wider_fixtures(world):
@@ -161,6 +161,49 @@ def test_anothers_mapping_is_not_put_on_whoever_closes_the_file_next(world):
             pass
     result = job.wait()
     assert (result.status, result.violations, result.gaps) == (91, [], {"unknown writer"})
+
+
+FAKES = """
+@pytest.fixture
+def frozen():
+    import freezegun
+    with freezegun.freeze_time("2040-01-01"): yield
+def test_freezes_time(frozen): sh("git status")
+def test_fakes_the_files(tmp_path, request): sh("git status"); request.getfixturevalue("fs").create_file("/x")
+def test_mocks_the_library(monkeypatch):
+    import json
+    sh("git status")
+    for module, name in ((os, "stat"), (os, "access"), (os, "write"), (time, "monotonic_ns"), (json, "loads"), (json, "dumps")):
+        monkeypatch.setattr(module, name, lambda *_, **__: 1 / 0)
+def test_guilty(): sh("git config a.b c")
+def test_last(): pass
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--portable",)])
+def test_what_a_test_fakes_does_not_mislead_the_plugin(world, flags):
+    result = world.pytest(FAKES, flags=flags).expect(test_guilty="config a.b=c")
+    assert "1 failed, 4 passed in" in result.out
+
+
+def test_marks_from_a_false_clock_name_no_test(world):
+    """As under libfaketime, which no Python code can get round."""
+    tests = """
+    def test_sets_the_clock():
+        sys.modules["gitwitness.runners.agent_witness"].kernel_time = lambda: time.monotonic_ns() + 10**15
+    def test_guilty(): (COMMON / "description").write_text("x"); sh("git tag x")
+    """
+    result = world.pytest(tests)
+    assert (blamed_in(result.violations).keys(), result.gaps) == ({None, "test_guilty"}, {"bad adapter"})
+
+
+def test_the_marks_outgrow_their_buffer(world):
+    tests = """
+    @pytest.mark.parametrize("n", range(211), ids=lambda n: f"{n}-{'x' * 3000}")
+    def test_long(n): pass
+    def test_guilty(): sh("git tag x")
+    """
+    assert world.pytest(tests).expect(test_guilty="ref").report["tests_seen"] == 212
 
 
 def test_exactly_the_guilty_fail_under_xdist(world):

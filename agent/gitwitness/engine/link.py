@@ -12,7 +12,7 @@ from gitwitness.judge.tree import Task
 from gitwitness.model.errors import GitwitnessError, Refused
 from gitwitness.model.findings import Finding
 from gitwitness.model.policy_file import marker_rule
-from gitwitness.model.protocol import LOST, MARK_BUFFER_BYTES, MAX_NAME_LENGTH
+from gitwitness.model.protocol import LOST, MARK_BUFFER_BYTES, MAX_NAME_LENGTH, kernel_time
 from gitwitness.model.scope import NO_SCOPE, Scope
 
 MAX_MARKS = 4_000_000
@@ -24,7 +24,7 @@ class Link:
         self.adapter = run.adapters.get(process) or Adapter(process)
         self.undelivered: dict[str, Finding] = {}
         self._buffer: mmap.mmap | None = None
-        self._partial, self._count = b"", 0
+        self._partial, self._count, self._joined = b"", 0, kernel_time()
         self._signal = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._signalled = False
         # The first is readable while events are queued. The second is from just before we take any, until the
@@ -93,6 +93,8 @@ class Link:
         allow: Any = (),
     ) -> None:
         """Every value comes straight from the client."""
+        if not self._joined <= time <= kernel_time():
+            raise Refused("its clock is not the kernel's")
         if thread == LOST:
             self.lose("timeout", "the agent did not answer a test runner in time", int(time))
             return

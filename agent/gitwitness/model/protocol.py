@@ -4,7 +4,8 @@ import json
 import os
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from gitwitness.model import errors
@@ -22,6 +23,9 @@ RUN_VARIABLE = "GITWITNESS_RUN"  # the address of the agent that watches the enc
 PORTABLE_PREFIX = "portable:"  # there, before the directory of a run that has no agent
 
 Message = dict[str, Any]
+
+# Adapters talk while a test's mocks are still in place, so they hold on to what they call.
+to_json, _from_json = json.JSONEncoder().encode, json.JSONDecoder().decode
 
 
 def socket_path() -> str:
@@ -56,12 +60,10 @@ def clock_offset() -> int:
 _CLOCK_OFFSET = clock_offset()
 
 
-def _offset_time() -> int:
-    return time.monotonic_ns() - _CLOCK_OFFSET
-
-
+# Not time.monotonic_ns, which freezegun would find and replace.
+_monotonic = partial(time.clock_gettime_ns, time.CLOCK_MONOTONIC)
 # The clock that the probes read, in nanoseconds.
-kernel_time = _offset_time if _CLOCK_OFFSET else time.monotonic_ns
+kernel_time: Callable[[], int] = (lambda: _monotonic() - _CLOCK_OFFSET) if _CLOCK_OFFSET else _monotonic
 
 
 def wall_clock_lead() -> int:
@@ -71,7 +73,7 @@ def wall_clock_lead() -> int:
 
 def parse_message(line: bytes) -> Message:
     try:
-        message = json.loads(line)
+        message = _from_json(line.decode())
     except (ValueError, RecursionError):
         message = None
     if not isinstance(message, dict):
@@ -87,7 +89,7 @@ class Channel:
         self._buffer = bytearray()
 
     def send(self, message: Message, descriptors: Sequence[int] = ()) -> None:
-        line = json.dumps(message).encode() + b"\n"
+        line = to_json(message).encode() + b"\n"
         sent = socket.send_fds(self.socket, [line], descriptors, socket.MSG_NOSIGNAL) if descriptors else 0
         if sent < len(line):
             self.socket.sendall(line[sent:], socket.MSG_NOSIGNAL)

@@ -1,11 +1,9 @@
 """The witness that talks to an agent."""
 
 import contextlib
-import json
 import mmap
 import os
 import select
-import time
 from collections.abc import Callable, Iterable
 from json.encoder import encode_basestring_ascii
 from typing import Any
@@ -14,7 +12,7 @@ from gitwitness.model.errors import GitwitnessError
 from gitwitness.model.events import Image, Slot
 from gitwitness.model.findings import Change
 from gitwitness.model.policy_file import rule_to_json
-from gitwitness.model.protocol import LOST, MARK_BUFFER_BYTES, Message, kernel_time
+from gitwitness.model.protocol import LOST, MARK_BUFFER_BYTES, Message, kernel_time, to_json
 from gitwitness.model.scope import NO_SCOPE, Scope
 from gitwitness.runners.client import AgentSilent, Client
 from gitwitness.runners.mappings import Mappings
@@ -75,13 +73,13 @@ class AgentWitness(Witness):
 
     def _disconnect(self, seconds: float = RETRY_SECONDS) -> None:
         client, self._client = self._client, None
-        self._retry_at = time.monotonic() + seconds
+        self._retry_at = kernel_time() + seconds * 10**9
         if client:
             with contextlib.suppress(OSError):
                 client.close()
 
     def _rejoin(self) -> None:
-        if not self.active or time.monotonic() < self._retry_at:
+        if not self.active or kernel_time() < self._retry_at:
             return
         try:
             if self._before_rejoining:
@@ -127,7 +125,7 @@ class AgentWitness(Witness):
         if test and phase and not fixture and not allow:
             fields = f'{encode_basestring_ascii(test)},"{phase}"'
         else:
-            fields = json.dumps([*scope[:4], [rule_to_json(rule) for rule in allow]])[1:-1]
+            fields = to_json([*scope[:4], [rule_to_json(rule) for rule in allow]])[1:-1]
         with self._lock:
             # A check has just settled the test's call, and whatever came since is that same test's.
             settled, self._just_checked = self._just_checked and phase == "teardown" and test == self.scope.test, False

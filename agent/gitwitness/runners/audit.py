@@ -51,8 +51,8 @@ def listen(handlers: Mapping[str, Callable[..., None]]) -> None:
                 handlers[event](*arguments)
             except RefusedCommand:
                 raise
-            except (OSError, ValueError, TypeError):
-                pass  # the call itself will say what is wrong with its arguments
+            except Exception:
+                pass  # bad arguments, which the call itself will report, or a test's mock of something that we use
 
     sys.addaudithook(hook)
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from functools import partial
 from typing import NamedTuple
 
 from gitwitness.git.files import LOCAL, is_within
@@ -14,6 +15,7 @@ from gitwitness.model.errors import AgentUnreachable
 from gitwitness.model.events import Image, Place, Slot
 from gitwitness.model.findings import Ancestor, Change, Finding, weigh
 from gitwitness.model.policy import Policy, Suspect
+from gitwitness.model.protocol import to_json
 from gitwitness.model.redact import redact_argv
 from gitwitness.model.scope import NO_SCOPE, RunFacts, Scope
 from gitwitness.model.text import storable_json
@@ -52,6 +54,7 @@ class PortableWitness(Witness):
         except OSError as error:
             raise AgentUnreachable(f"the portable run has ended: {error}") from None
         super().__init__(facts)
+        self._append = partial(os.write, self._spool)
         self.nested = os.environ.get("PYTEST_CURRENT_TEST") not in (None, facts["inherited_test"])
         self._facts, self._source = RunFacts(**facts["facts"]), source
         self.common_dir, self.git_dir = self.repository.common_dir, self.repository.private_dir
@@ -148,7 +151,7 @@ class PortableWitness(Witness):
         self._write({"finding": finding})
 
     def _write(self, entry: dict[str, object]) -> None:
-        os.write(self._spool, json.dumps(entry).encode() + b"\n")
+        self._append(to_json(entry).encode() + b"\n")
 
     # What the judge asks of a site, as far as it can be told without the index.
 

@@ -14,11 +14,13 @@ from gitwitness.model.redact import redact_setting
 Key = tuple[str, str, str | None]  # a change's kind, path and name
 Signature = tuple[int, int, int, int] | None
 ATTEMPTS = 5
+# A check comes while a test's mocks are still in place.
+_stat, _access = os.stat, os.access
 
 
 def signature(path: str) -> Signature:
     try:
-        status = os.stat(path)
+        status = _stat(path)
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_mode
@@ -57,7 +59,7 @@ class Snapshot:
 
     def _is_current(self) -> bool:
         # access() raises nothing for a missing file, which makes it several times quicker than stat().
-        appeared = any(os.access(path, os.F_OK) for path in self._absent)
+        appeared = any(_access(path, os.F_OK) for path in self._absent)
         return not appeared and list(map(signature, self._signatures)) == list(self._signatures.values())
 
     def _read(self) -> dict[Key, str]:
