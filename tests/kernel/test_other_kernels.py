@@ -24,35 +24,19 @@ def test_on(series, scratch):
     arguments = os.environ.get("GITWITNESS_TEST_KERNEL_ARGS", SELECTIONS[series])
     (scratch / "job").write_text(
         f"""export PATH={shlex.quote(PATH)} HOME=/tmp GITWITNESS_NO_SKIPS=1 GITWITNESS_TEST_SLOWNESS=20 GITWITNESS_TEST_GUEST=1
-        /run/busybox ip link set lo up; uname -r; cd /run/project
+        mkdir /dev/shm; mount -t tmpfs none /dev/shm; /run/busybox ip link set lo up; uname -r; cd /run/project
         {sys.executable} -B -m pytest -q -p no:cacheprovider --tb=short {arguments}; echo "exit $?"
         """
     )
     shares = {"host": "/,readonly=on,multidevs=remap", "project": f"{PROJECT},readonly=on", "shared": scratch}
-    command = [
-        need("qemu-system-x86_64"),
-        "-accel",
-        "tcg",
-        "-smp",
-        "2",
-        "-m",
-        "2G",
-        "-nic",
-        "none",
-        "-nographic",
-        "-no-reboot",
-    ]
-    command += [
-        "-kernel",
-        kernel / "vmlinuz",
-        "-initrd",
-        kernel / "initramfs",
-        "-append",
-        "console=ttyS0 quiet panic=-1 mitigations=off",
-    ]
+    is_short = arguments == SELECTIONS[series]
+    # Two processors meet more races, and one is emulated twice as fast.
+    machine = f"-accel tcg -smp {1 + is_short} -m 2G -nic none -nographic -no-reboot".split()
+    command = [need("qemu-system-x86_64"), *machine, "-kernel", kernel / "vmlinuz", "-initrd", kernel / "initramfs"]
+    command += ["-append", "console=ttyS0 quiet panic=-1 mitigations=off"]
     for tag, path in shares.items():
         command += ["-virtfs", f"local,path={path},mount_tag={tag},security_model=none"]
-    seconds = 600 if arguments == SELECTIONS[series] else None
+    seconds = 600 if is_short else None
     console = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds).stdout
     assert (scratch / "output").exists(), console.decode(errors="replace")[-3000:]
     output = (scratch / "output").read_text()

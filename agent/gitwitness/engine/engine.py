@@ -149,11 +149,5 @@ class Engine:
 
     def _watches_are_current(self) -> bool:
         """Whether no watch may still hold a write by a task that was dead at the last forgetting."""
-        for watch in list(self.watches):
-            if watch.judge.drained <= self._last_forgetting:
-                try:
-                    if watch.observer.marks.group.pending() or watch.busy_since is not None:
-                        return False
-                except ValueError:  # closed meanwhile
-                    continue
-        return True
+        stale = (watch for watch in list(self.watches) if watch.judge.drained <= self._last_forgetting)
+        return not any(watch.observer.marks.group.pending() or watch.busy_since is not None for watch in stale)

@@ -108,7 +108,11 @@ class Group:
             raise
 
     def pending(self) -> bool:
-        return bool(self.readiness.poll(0, 1))
+        # Not through `readiness`: an epoll that does not wait can miss an event while an adapter is polling it too.
+        queues = select.poll()
+        for queue in list(self._queues):
+            queues.register(queue, select.POLLIN)
+        return bool(queues.poll(0))
 
     def wait(self, seconds: float | None) -> None:
         """For an event, or for `wake`."""
@@ -125,7 +129,7 @@ class Group:
         """At least every event that is queued now. It returns even under a flood."""
         events: list[Event] = []
         for queue in self._queues:
-            # The kernel counts only each event's metadata, whatever else it carries.
+            # Some kernels count each event whole and some only its metadata, so this is an upper bound.
             (queued,) = struct.unpack("i", fcntl.ioctl(queue, termios.FIONREAD, bytes(4)))
             enough = len(events) + queued // METADATA.size
             while len(events) < enough:
