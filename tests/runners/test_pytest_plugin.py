@@ -182,7 +182,7 @@ def test_last(): pass
 
 @pytest.mark.parametrize("flags", [(), ("--portable",)])
 def test_what_a_test_fakes_does_not_mislead_the_plugin(world, flags):
-    result = world.pytest(FAKES, flags=flags).expect(test_guilty="config a.b=c")
+    result = world.pytest(FAKES, "-p", "pyfakefs.pytest_plugin", flags=flags).expect(test_guilty="config a.b=c")
     assert "1 failed, 4 passed in" in result.out
 
 

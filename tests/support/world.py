@@ -245,4 +245,4 @@ class World:
             job.end()
 
 
-PYTEST = ("python", "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:hypothesispytest", "tests")
+PYTEST = ("python", "-m", "pytest", "-q", "-p", "no:cacheprovider", "-pno:hypothesispytest", "-pno:fakefs", "tests")

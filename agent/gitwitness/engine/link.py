@@ -1,6 +1,5 @@
 """The agent's end of a runner adapter: its scope marks, and the beacons that tell it when to wait for us."""
 
-import fcntl
 import json
 import mmap
 import os
@@ -9,6 +8,7 @@ from typing import Any
 
 from gitwitness.judge.runs import Adapter, Run
 from gitwitness.judge.tree import Task
+from gitwitness.kernel.shared_memory import sealed_memory
 from gitwitness.model.errors import GitwitnessError, Refused
 from gitwitness.model.findings import Finding
 from gitwitness.model.policy_file import marker_rule
@@ -35,15 +35,7 @@ class Link:
 
     def open_buffer(self) -> int:
         """Returns a descriptor for the memory that the adapter appends its marks to, with no system call."""
-        fd = os.memfd_create("gitwitness-marks", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        try:
-            os.ftruncate(fd, MARK_BUFFER_BYTES)
-            # Reading past the end of one that the client had shrunk would be the end of us.
-            fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
-            self._buffer = mmap.mmap(fd, MARK_BUFFER_BYTES)
-        except OSError:
-            os.close(fd)
-            raise
+        fd, self._buffer = sealed_memory(b"gitwitness-marks", MARK_BUFFER_BYTES)
         return fd
 
     def signal(self) -> None:

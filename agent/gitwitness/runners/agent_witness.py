@@ -87,7 +87,8 @@ class AgentWitness(Witness):
             self._join()
         except GitwitnessError as error:
             self._disconnect(SILENT_RETRY_SECONDS if isinstance(error, AgentSilent) else RETRY_SECONDS)
-        self.check()
+        else:
+            self._sync(False)
 
     def _ask(self, op: str, **fields: Any) -> None:
         if self._client is None:
