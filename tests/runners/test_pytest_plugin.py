@@ -94,13 +94,20 @@ POOLS = {
     "executor": "ProcessPoolExecutor(1, get_context(METHOD))",
     "multiprocessing": "get_context(METHOD).Pool(1)",
     "replaced workers": "get_context(METHOD).Pool(1, maxtasksperchild=1)",
+    "slowly replaced workers": "slow_to_list_workers(get_context(METHOD)).Pool(1, maxtasksperchild=1)",
     "threads": "__import__('multiprocessing.pool').pool.ThreadPool(1)",
 }
 POOL_SUITE = """
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-pools = []
+pools, pause = [], 0
+def slow_to_list_workers(context):
+    global pause; pause = 0.15
+    start = context.Process.start
+    context.Process.start = lambda process: (start(process), time.sleep(0.2))
+    return context
 def give(job, *arguments):
+    time.sleep(pause)
     if hasattr(pools[0], "submit"): return pools[0].submit(job, *arguments).result
     return pools[0].apply_async(job, arguments).get
 def test_starts_it():
@@ -109,7 +116,13 @@ def test_starts_it():
 
 
 @pytest.mark.parametrize(
-    ("kind", "method"), [*((kind, "fork") for kind in POOLS), ("executor", "spawn"), ("multiprocessing", "forkserver")]
+    ("kind", "method"),
+    [
+        *((kind, "fork") for kind in POOLS),
+        ("executor", "spawn"),
+        ("multiprocessing", "forkserver"),
+        ("replaced workers", "forkserver"),
+    ],
 )
 def test_a_shared_process_pool_works_for_whoever_gave_it_the_job(world, kind, method):
     tests = POOL_SUITE.replace("POOL", POOLS[kind].replace("METHOD", repr(method)))
@@ -121,6 +134,21 @@ def test_from_a_thread():
 """
     result = world.pytest(tests).expect(test_spawns_in_it="ref refs/tags/x", test_from_a_thread="other")
     assert "2 failed, 2 passed" in result.out
+
+
+def test_a_fork_servers_child_belongs_to_the_test_that_asked_for_it(world):
+    """The default way to start a process from Python 3.14 on."""
+    tests = """
+    def start(command):
+        process = __import__("multiprocessing").get_context("forkserver").Process(target=os.system, args=[command])
+        process.start(); return process
+    started = []
+    def test_starts_the_server(): start("git status").join()
+    def test_guilty(): start("git tag x; :").join()
+    def test_leaves_one(): started.append(start("until [ -e ../go ]; do sleep 0.02; done; git tag y; :"))
+    def test_innocent(): start("touch ../go").join(); started[0].join()
+    """
+    world.pytest(tests).expect(test_guilty="ref refs/tags/x", test_leaves_one="ref refs/tags/y")
 
 
 def test_a_pool_with_two_tests_jobs_at_once_names_neither(world):

@@ -29,5 +29,5 @@ def connect(source: str, before_rejoining: Callable[[], object] | None = None) -
 def attach(witness: Witness, refusing: bool) -> None:
     global _attached
     _attached = witness
-    carry_scopes_into_workers(witness)
-    listen(witness.audit_handlers() | (Guard(witness).handlers if refusing else {}))
+    handlers = carry_scopes_into_workers(witness) | witness.audit_handlers()
+    listen(handlers | (Guard(witness).handlers if refusing else {}))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 import threading
 import weakref
@@ -15,7 +16,8 @@ from gitwitness.runners.witness import Witness
 SHARED = Scope(phase="pool")  # jobs of several tests are under way, and any worker may have any of them
 
 
-def carry_scopes_into_workers(witness: Witness) -> None:
+def carry_scopes_into_workers(witness: Witness) -> dict[str, Callable[..., None]]:
+    """Returns the audit events that this needs."""
     _carry_into_thread_pools(witness)
     start, pools = threading.Thread.start, ProcessPools(witness)
 
@@ -27,6 +29,13 @@ def carry_scopes_into_workers(witness: Witness) -> None:
         start(thread)
 
     threading.Thread.start = start_in_scope  # type: ignore[assignment,method-assign]
+    return {"socket.connect": functools.partial(_lend_fork_server, witness)}
+
+
+def _lend_fork_server(witness: Witness, _: object, address: object) -> None:
+    """One server forks the processes of every test. A connection to it asks for the next."""
+    if (module := sys.modules.get("multiprocessing.forkserver")) and address == module._forkserver._forkserver_address:
+        witness.lend(witness.scope_of_thread(), [module._forkserver._forkserver_pid])
 
 
 def _carry_into_thread_pools(witness: Witness) -> None:
@@ -53,6 +62,7 @@ def _carry_into_thread_pools(witness: Witness) -> None:
 class PoolKind(NamedTuple):
     name: str
     takes_job: str  # the method that every new job goes through first
+    hires: str  # the one that starts a worker, and then lists it
     is_busy: Callable[[Any], bool]
     # Its workers, and the threads that replace them and run callbacks.
     crew: Callable[[Any], list[Any]]
@@ -62,12 +72,14 @@ _KINDS = {
     "concurrent.futures.process": PoolKind(
         "ProcessPoolExecutor",
         "submit",
+        "_spawn_process",
         lambda pool: bool(pool._pending_work_items),
         lambda pool: [*pool._processes.values(), pool._executor_manager_thread],
     ),
     "multiprocessing.pool": PoolKind(
         "Pool",
         "_check_running",
+        "_maintain_pool",
         lambda pool: not all(hasattr(job, "ready") and job.ready() for job in list(pool._cache.values())),
         lambda pool: [*pool._pool, pool._worker_handler, pool._result_handler, pool._task_handler],
     ),
@@ -81,6 +93,12 @@ class ProcessPools:
         self._witness = witness
         self._unadapted = dict(_KINDS)
         self._employers: weakref.WeakKeyDictionary[Any, Scope] = weakref.WeakKeyDictionary()
+        self._new_lock()
+        os.register_at_fork(after_in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
+        # A worker that is started but not yet listed would miss a change of employer.
+        self._roll_call = threading.RLock()
 
     def adapt(self) -> None:
         """Call it when a thread starts, as every pool does one. Importing them ourselves would slow each run."""
@@ -89,15 +107,22 @@ class ProcessPools:
                 self._wrap(pool_class, kind, self._witness.scope_of_thread())
 
     def _wrap(self, pool_class: type, kind: PoolKind, first_employer: Scope) -> None:
-        original = getattr(pool_class, kind.takes_job)
+        take_job, hire = getattr(pool_class, kind.takes_job), getattr(pool_class, kind.hires)
 
-        @functools.wraps(original)
-        def take_job(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
-            with contextlib.suppress(AttributeError, TypeError):  # it is shut down, or a subclass built otherwise
+        @functools.wraps(take_job)
+        def take_job_in_scope(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+            # It may be shut down, or a subclass built otherwise.
+            with self._roll_call, contextlib.suppress(AttributeError, TypeError):
                 self._employ(pool, kind, first_employer)
-            return original(pool, *args, **kwargs)
+            return take_job(pool, *args, **kwargs)
 
-        setattr(pool_class, kind.takes_job, take_job)
+        @functools.wraps(hire)
+        def hire_between_roll_calls(*args: Any, **kwargs: Any) -> Any:
+            with self._roll_call:
+                return hire(*args, **kwargs)
+
+        setattr(pool_class, kind.takes_job, take_job_in_scope)
+        setattr(pool_class, kind.hires, hire_between_roll_calls)
 
     def _employ(self, pool: Any, kind: PoolKind, first_employer: Scope) -> None:
         scope, last = self._witness.scope_of_thread(), self._employers.get(pool)
