@@ -30,7 +30,9 @@ def source(scratch):
     return copy
 
 
-@pytest.mark.parametrize(("version", "how"), [("3.11", "wheel"), ("3.12", "git URL"), ("3.13", "wheel")])
+@pytest.mark.parametrize(
+    ("version", "how"), [("3.11", "wheel"), ("3.12", "git URL"), ("3.13", "wheel"), ("3.15", "wheel")]
+)
 def test_installed_outside_the_checkout_it_does_its_main_job(world, source, version, how):
     python = need(TOOLS / f"python{version}/bin/python") if version != "3.11" else sys.executable
     venv = world.root / "venv"

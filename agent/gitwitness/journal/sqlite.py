@@ -59,7 +59,9 @@ class Journal(Store):
                 # Closing any descriptor of an existing file would drop this process's locks on it.
                 with contextlib.suppress(FileExistsError):
                     os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._database = sqlite3.connect(self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._database = sqlite3.connect(
+                self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
         self.rows("PRAGMA case_sensitive_like = ON")
         self.rows("PRAGMA synchronous = NORMAL")
         if self._version() < VERSION:
