@@ -1,5 +1,6 @@
 """GITWITNESS_TEST_SUITES=50 makes this 10,000 tests."""
 
+import json
 import os
 
 import pytest
@@ -18,12 +19,12 @@ def test_no_miss_no_false_blame_and_no_gap(world, make_world, seed):
     if seed % 4 > 1:
         Daemon(world, "--watch", world.live)
     missed, wrong, gaps, guilty = play(world, seed, 200)
-    assert (missed, wrong, gaps) == ([], [], [])
+    assert (missed, wrong, gaps) == ([], [], []), json.dumps(wrong)
     assert guilty > 20
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + SUITES // 4))
 def test_with_a_stuttering_agent_a_miss_is_never_silent(world, seed):
     missed, wrong, gaps, _ = play(world, seed, 200, stuttering=Daemon(world).job.pid)
-    assert wrong == []
+    assert wrong == [], json.dumps(wrong)
     assert gaps or not missed

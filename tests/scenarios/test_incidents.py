@@ -1,9 +1,11 @@
 """The ways in which real suites have damaged their own repository, and the look-alikes that are innocent."""
 
+import contextlib
 import shlex
 
 import pytest
 
+from support.tools import stopped
 from support.world import PYTEST
 
 
@@ -251,6 +253,30 @@ def test_a_siblings_work_fails_nothing(make_world, world, any_git):
         )
     result = job.wait().expect()
     assert "refs/heads/old" in [change["name"] for each in result.report["outsiders"] for change in each["changes"]]
+
+
+def test_a_touch_of_a_file_that_a_sibling_has_just_replaced(world):
+    tests = """
+    def test_opens(): global fd; fd = os.open(COMMON / "config", os.O_WRONLY); pause()
+    def test_touches(): os.utime(fd); os.close(fd)
+    """
+    job = world.start_pytest(tests)
+    with world.paused(job):
+        # Its mtime is then older than its ctime, as after a chmod.
+        world.sh("cp .git/config .git/config.lock; sleep 0.02; mv .git/config.lock .git/config")
+    job.wait().expect()
+
+
+def test_a_touch_is_not_taken_for_anothers_chmod(world):
+    job = world.start_pytest("def test_touches(): pause(); sh('touch .git/config'); pause('touched')")
+    with contextlib.ExitStack() as stall:
+        with world.paused(job):
+            stall.enter_context(stopped(world.agents()[0].pid))
+            world.sh("chmod 600 .git/config")
+        with world.paused(job, "touched"):
+            stall.close()
+    result = job.wait()
+    assert (result.violations, result.gaps) == ([], {"unknown writer"})
 
 
 def test_a_change_that_no_event_explains_is_a_gap(world):

@@ -10,6 +10,7 @@ from gitwitness.git.files import Files
 from gitwitness.git.layout import Layout
 from gitwitness.kernel import fanotify as fan
 from gitwitness.model.events import (
+    APPEARED,
     ATTRIBUTES,
     CLOSED,
     CREATED,
@@ -32,6 +33,7 @@ class WriteReader:
     def __init__(self, layout: Layout, files: Files, marks: Marks, mirror: Mirror) -> None:
         self._layout, self._files, self._marks, self._mirror = layout, files, marks, mirror
         self._places: dict[fan.Entry, tuple[str, Slot | None]] = {}
+        self._arrivals: dict[str, bytes] = {}  # the file that was last moved to each path
         self._writes: list[Write] = []
         self._touched: dict[str, Slot] = {}
         self.overflowed = False
@@ -48,7 +50,9 @@ class WriteReader:
                 self._at_entry(entry, tid, DELETED | mask & DIRECTORY, handle)
                 self._at_entry(destination, tid, REPLACED | mask & DIRECTORY, handle)
             elif entry is None:  # an overflow, or a link count that changed
-                self.overflowed |= bool(mask & fan.FAN_Q_OVERFLOW)
+                if mask & fan.FAN_Q_OVERFLOW:
+                    self.overflowed = True
+                    self._arrivals.clear()
             elif mask & OPERATIONS & ~DIRECTORY == OPENED:
                 if entry[1] in (b"HEAD", b"config") and tid != own_tid:
                     self._at_entry(entry, tid, OPENED, None)
@@ -83,7 +87,7 @@ class WriteReader:
         in_place = operations & IN_PLACE and not operations & DIRECTORY
         if slot is None and handle and in_place and (linked := self._marks.path_of_file(handle)):
             path, slot, operations = linked, self._layout.slot(linked), operations & IN_PLACE
-        if slot and slot.role is Role.SCRATCH:
+        if slot and (slot.role is Role.SCRATCH or self._is_about_former_file(path, operations, handle)):
             return
         if slot:
             self._add(Write(tid, operations, slot), path)
@@ -96,7 +100,21 @@ class WriteReader:
             else:
                 self._revisit(path, tid)
 
+    def _is_about_former_file(self, path: str, operations: int, handle: bytes | None) -> bool:
+        """A file that is replaced while it is open keeps its name in events. Touching or closing it changes nothing."""
+        if operations == REPLACED and handle:
+            if len(self._arrivals) >= SLOT_CACHE_SIZE:
+                self._arrivals.clear()
+            self._arrivals[path] = handle
+        elif operations & (APPEARED | DELETED):
+            self._arrivals.pop(path, None)
+        elif handle and not operations & MODIFIED:
+            return self._arrivals.get(path, handle) != handle
+        return False
+
     def _add(self, write: Write, path: str) -> None:
+        if write.inferred:  # it came with its directory, so no event told which file it is
+            self._arrivals.pop(path, None)
         self._writes.append(write)
         if write.operations != OPENED:
             self._touched[path] = write.slot

@@ -174,9 +174,10 @@ class Judge:
         if slot.path == "." and any(w.operations & DELETED and not (actor and actor.run) for actor, w in writes):
             self._jurisdiction.add_gap("repository gone", "an outsider moved or deleted the git dir")
         inferred = all(write.inferred or not write.operations & (COMMITTED | ATTRIBUTES) for _, write in writes)
-        if not any(w.operations & (COMMITTED | ATTRIBUTES) for _, w in writes) and len({a.party for a in known}) > 1:
-            self._jurisdiction.add_gap("unknown writer", slot.path)  # any one of them may have had it mapped
-            return
+        if len({actor.party for actor, write in writes if actor and not write.operations & COMMITTED}) > 1:
+            # Any one of them may have had it mapped, or changed its mode while the others only touched it.
+            self._jurisdiction.add_gap("unknown writer", slot.path)
+            known = [actor for actor, write in writes if actor and write.operations & COMMITTED]
         if first.inferred and known and slot.kind in ("ref", "reflog"):
             known[:1] = self._maker_or_rival(known[0], slot, batch, actors)
         if not any(self._records(actor, slot) for actor in known):
