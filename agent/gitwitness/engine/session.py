@@ -204,6 +204,10 @@ class Session:
         engine, run = self._engine, self.run
         self.watch.reconcile()
         self.watch.end_run(run, run.root)
+        for watch in list(engine.watches):
+            # The daemon's own watch passes over this run's writes only while the run is open.
+            if watch.own_run is None and watch.repository_id == run.repository_id:
+                watch.sync()
         engine.catch_up(thorough=True)
         self.watch.close()
         with engine.lock:
