@@ -22,7 +22,7 @@ from gitwitness.journal.forwarder import backlog
 from gitwitness.journal.sqlite import Journal
 from gitwitness.judge.docket import SECOND
 from gitwitness.kernel.access import Identity
-from gitwitness.kernel.libc import release_free_memory
+from gitwitness.kernel.libc import release_free_memory, use_one_heap
 from gitwitness.model.errors import GitwitnessError, JournalError, UsageError
 from gitwitness.model.findings import Gap
 from gitwitness.model.protocol import DAEMON_STATE_DIR, kernel_time, socket_address, socket_path
@@ -40,6 +40,7 @@ class Daemon:
         self._config = load_config()
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # before any thread starts, so that all inherit it
         sys.setswitchinterval(0.0005)
+        use_one_heap()
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         self._socket_path = socket_path() if socket_path().startswith("@") else os.path.abspath(socket_path())
         directory = os.path.abspath(os.environ.get("GITWITNESS_STATE_DIR") or DAEMON_STATE_DIR)
