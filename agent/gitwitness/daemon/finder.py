@@ -8,7 +8,7 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 
-from gitwitness.git.files import LOCAL
+from gitwitness.git.files import LOCAL, current_entries
 from gitwitness.kernel import fanotify as fan
 from gitwitness.model.patterns import literal_directory
 
@@ -65,7 +65,10 @@ class Finder:
                 handle = fan.file_handle(fd)
                 known, rests = self._directories.get(handle, (path, set()))
                 self._directories[handle] = path, {rest} | (rests if known == path else set())
-            names = os.listdir(fd) if rest else [".git"] if os.lstat(".git", dir_fd=fd) else []
+            if rest:
+                names = [entry.name for entry in current_entries(fd)]
+            elif os.lstat(".git", dir_fd=fd):
+                names = [".git"]
         for name in names:
             self._appeared(path, name, rest)
 

@@ -6,7 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from gitwitness.git.files import Files
+from gitwitness.git.files import Files, current_entries
 from gitwitness.git.layout import Layout
 from gitwitness.kernel import fanotify as fan
 from gitwitness.model.events import Role, Slot
@@ -92,7 +92,7 @@ class Marks:
                 self._mark_directory(fd, path, IN_TREE | (fan.FAN_OPEN if may_be_git_dir else 0))
             except OSError as error:
                 self._on_failure(path, error)
-            entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in os.scandir(fd)]
+            entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in current_entries(fd)]
         if ("HEAD", False) in entries:
             self._layout.note_git_dir(path)
         return entries

@@ -24,6 +24,12 @@ def read_regular(fd: int, limit: int) -> bytes | None:
         os.close(fd)
 
 
+def current_entries(directory: int) -> list[os.DirEntry[str]]:
+    """Without the rewind, btrfs leaves out whatever was added after the directory was opened."""
+    os.lseek(directory, 0, os.SEEK_SET)
+    return list(os.scandir(directory))
+
+
 class Files:
     """This process's own view of the file system. The engine overrides the first three methods."""
 
